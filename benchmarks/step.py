@@ -1,6 +1,6 @@
-"""A whole GSPO step (sample, score, update) beside TRL's, on this machine, in one run.
+"""A whole GSPO step (sample, score, update) beside TRL's and Tunix's, in one run.
 
-    python -m benchmarks.step [SHAPE ...] [--alone] [--config.train.keep=nothing ...]
+    python -m benchmarks.step [SHAPE ...] [--alone] [--tunix-python PYTHON] [--config.KEY=VALUE ...]
 
 A shape is a name below, or MODEL:LAYERS:PROMPTSxTOKENS:COMPLETIONSxTOKENS for random weights.
 Each trainer runs in a process of its own, with every completion forced to the same length. The
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import models
-from gear_jax import files
+from gear_jax import files, hub
 from gear_jax.data.problems import Problem
 from gear_jax.data.prompts import PromptBuilder
 from gear_jax.model import runtime
@@ -77,17 +77,22 @@ def prepare(shape: Shape, folder: Path, steps: int) -> dict:
 
   frame = len(builder.build(problem(20)).ids_P) - 20
   problems = [problem(shape.prompt_tokens - frame) for _ in range(shape.prompts * steps)]
-  assert {len(builder.build(p).ids_P) for p in problems} == {shape.prompt_tokens}
+  prompts = [builder.build(p).ids_P for p in problems]
+  assert set(map(len, prompts)) == {shape.prompt_tokens}
   files.write_records(folder / "problems.jsonl", (p.to_record() for p in problems))
-  job = {"model": model, "folder": str(folder), "native_bfloat16": runtime.cpu_has_bfloat16()}
-  return shape._asdict() | job
+  (texts := folder / "texts.json").write_text(json.dumps([*map(builder.tokenizer.decode, prompts)]))
+  job = {"model": str(hub.model_folder(model, weights=True)), "folder": str(folder)}
+  return (
+    shape._asdict() | job | {"texts": str(texts), "native_bfloat16": runtime.cpu_has_bfloat16()}
+  )
 
 
-def measure(module: str, job: dict) -> dict | None:
-  command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(job)]
+def measure(module: str, job: dict, python: str = sys.executable) -> dict | None:
+  command = [python, "-m", f"benchmarks.{module}", json.dumps(job)]
   done = subprocess.run(command, capture_output=True, text=True)
   if done.returncode:
-    print(f"  {module} failed with status {done.returncode}: {done.stderr[-600:].strip()}")
+    why = "killed, as for want of memory" if done.returncode == -9 else done.stderr[-600:].strip()
+    print(f"  {module} cannot run this shape with {job.get('changes', {})}: {why}", flush=True)
     return None
   result = json.loads(done.stdout.splitlines()[-1])
   first, *rest = result.pop("steps")
@@ -111,6 +116,8 @@ def main() -> None:
     "--uneven", action="store_true", help="also time the same mean length, with one 4 times as long"
   )
   parser.add_argument("--alone", action="store_true", help="leave TRL out")
+  parser.add_argument("--tunix-python", help="of an environment that has google-tunix")
+  parser.add_argument("--tunix", action="append", type=json.loads, help="its changes, as JSON")
   parser.add_argument("--trl", action="append", type=json.loads, help="GRPOConfig changes, as JSON")
   args, overrides = parser.parse_known_args()
 
@@ -130,11 +137,14 @@ def main() -> None:
         )
       if ours and args.uneven and (uneven := measure("step_gear", job | {"uneven": True})):
         print(f"  uneven   {summary(uneven)}: {uneven['step'] / ours['step']:.2f} times the time")
-      for changes in [] if args.alone else args.trl or [{}]:
-        peer = measure("step_trl", job | {"steps": args.peer_steps, "changes": changes})
-        if peer and ours:
+      peers = [] if args.alone else [("TRL", sys.executable, c) for c in args.trl or [{}]]
+      if args.tunix_python:
+        peers += [("Tunix", args.tunix_python, changes) for changes in args.tunix or [{}]]
+      for name, python, changes in peers:
+        own = job | {"steps": args.peer_steps, "changes": changes}
+        if (peer := measure(f"step_{name.lower()}", own, python)) and ours:
           print(
-            f"  TRL      {peer['step']:7.2f} s {peer['memory'] / 1e9:5.1f} GB  {changes or ''} "
+            f"  {name:8} {peer['step']:7.2f} s {peer['memory'] / 1e9:5.1f} GB  {changes or ''} "
             f"gear-jax is {peer['step'] / ours['step']:.1f} times as fast, "
             f"in {ours['memory'] / peer['memory']:.0%} of the memory",
             flush=True,

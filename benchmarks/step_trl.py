@@ -8,23 +8,18 @@ import json
 import resource
 import sys
 import time
+from pathlib import Path
 
 import datasets
 import torch
 import transformers
 import trl
 
-from gear_jax.data.problems import read_problems
-from gear_jax.data.prompts import PromptBuilder
-from gear_jax.tokenizer import Tokenizer
-
 
 def main(job: dict) -> dict:
   B, P, G, R = (job[n] for n in ("prompts", "prompt_tokens", "completions", "completion_tokens"))
-  builder, on_gpu = PromptBuilder(Tokenizer(job["model"])), torch.cuda.is_available()
+  prompts, on_gpu = json.loads(Path(job["texts"]).read_bytes()), torch.cuda.is_available()
   tokenizer = transformers.AutoTokenizer.from_pretrained(job["model"])
-  built = builder.build_all(read_problems(f"{job['folder']}/problems.jsonl"))
-  prompts = [builder.tokenizer.decode(prompt.ids_P) for prompt in built]
   assert len(tokenizer.encode(prompts[0])) == P
   # Where the processor has no bfloat16 instructions, autocast is nine times slower than float32.
   settings = {"bf16": on_gpu or job["native_bfloat16"], "gradient_checkpointing": False}
