@@ -62,8 +62,9 @@ def plain_fused(q, k, v, q_lengths, k_lengths, causal):
   return call(q, k, v)
 
 
+@pytest.mark.parametrize("last_layer", [False, True])
 @pytest.mark.parametrize("kernel", ["blocked", "splash", "cudnn"])
-def test_attention_equals_a_dense_mask(kernel, monkeypatch):
+def test_attention_equals_a_dense_mask(kernel, last_layer, monkeypatch):
   real_cudnn = kernel == "cudnn" and ON_GPU
   if not ON_GPU:
     monkeypatch.setattr(cudnn, "fused", plain_fused)
@@ -71,6 +72,9 @@ def test_attention_equals_a_dense_mask(kernel, monkeypatch):
   prompts = [range(200), range(1), range(130)]
   groups = [[range(140), range(3), range(20)], [range(5), (), range(9)], [(), (), ()]]
   packed = rows.pack(prompts, groups, 128 if kernel == "splash" else 1)
+  packed = packed.replace(asking_B=packed.shared_B * (not last_layer))
+  used_BxT = packed.real_BxT.copy()
+  used_BxT[:, : packed.P] &= not last_layer
   (B, T), H = packed.token_BxT.shape, 128 if kernel == "splash" or real_cudnn else 8
   q, k, v = normal((B, T, 4, H), (B, T, 2, H), (B, T, 2, H))
   dtype = jnp.bfloat16 if real_cudnn else jnp.float32
@@ -86,13 +90,20 @@ def test_attention_equals_a_dense_mask(kernel, monkeypatch):
   def ours(*qkv):
     placed = jax.tree.map(jnp.asarray, packed)
     out = attention.KERNELS[kernel](rt, *(x.astype(dtype) for x in qkv), placed)
-    return jnp.where(packed.real_BxT[..., None, None], out.astype(jnp.float32), 0)
+    return jnp.where(used_BxT[..., None, None], out.astype(jnp.float32), 0)
 
   def twin(*qkv):
-    return jnp.where(packed.real_BxT[..., None, None], plain_attention(*qkv, seen)[0], 0)
+    return jnp.where(used_BxT[..., None, None], plain_attention(*qkv, seen)[0], 0)
 
   tolerance = 1e-2 if real_cudnn else 1e-5  # bfloat16 has 8 bits.
   engine.assert_close(with_gradients(ours, *inputs), with_gradients(twin, *inputs), tolerance)
+
+
+def test_the_last_layer_visits_no_block_for_the_prompt_but_its_own():
+  packed = rows.pack([range(129)], [[range(64)]], 1)
+  assert rows.visible_blocks(packed, 64)[0].sum(-1).tolist() == [1, 2, 3]
+  last = packed.replace(asking_B=0 * packed.shared_B)
+  assert rows.visible_blocks(last, 64)[0].sum(-1).tolist() == [1, 1, 3]
 
 
 @pytest.mark.parametrize(("score", "weight"), [(0.0, 0.5), (0.06, 0.515)])

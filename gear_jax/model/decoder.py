@@ -8,6 +8,7 @@ from typing import Any
 import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from gear_jax.model import attention, deltanet, feedforward, lora, rotary, runtime
@@ -68,12 +69,11 @@ class Decoder(flax.struct.PyTreeNode):
 
     The prompt is run once.
     """
-    x_BxCxD = self._over_rows(rows)[0][:, rows.P :]
+    x_BxCxD = self._over_rows(rows)[0]
     B, C, _ = x_BxCxD.shape
     at_once = LOGIT_TOKENS * self.rt.layout.shards("tokens")
     pieces = next(n for n in range(-(-C // at_once), C + 1) if C % n == 0)
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
     def piece(inputs: tuple[jax.Array, jax.Array]) -> jax.Array:
       logits_BxTxV = self.logits(inputs[0]) / temperature
       chosen_BxTxV = jnp.arange(self.arch.vocabulary) == inputs[1][..., None]
@@ -83,7 +83,9 @@ class Decoder(flax.struct.PyTreeNode):
     def split(x: jax.Array) -> jax.Array:  # Strided, so that each piece spans the context axis.
       return jnp.moveaxis(x.reshape(B, -1, pieces, *x.shape[2:]), 2, 0)
 
-    logp = lax.map(piece, (split(x_BxCxD), split(rows.target_BxC)))
+    # A lone piece's logits are needed again at once, so keeping them costs no memory.
+    each = piece if pieces == 1 else jax.checkpoint(piece, prevent_cse=False)
+    logp = lax.map(each, (split(x_BxCxD), split(rows.target_BxC)))
     logp_BxGxR = rows.by_completion(jnp.moveaxis(logp, 0, 2).reshape(B, C))
     if VALUE_HEAD not in self.params:
       return logp_BxGxR, None
@@ -162,27 +164,31 @@ class Decoder(flax.struct.PyTreeNode):
     return runtime.apart(self.logits(x_BxGxD)), cache.replace(own=own)
 
   def _over_rows(self, rows: Rows) -> tuple[jax.Array, list[Any]]:
-    """The last hidden states, and what each mixer remembers of the shared part."""
+    """The completions' last hidden states, and what each mixer remembers of the shared part."""
     mixers: dict[str, Callable] = {
-      ATTENTION: functools.partial(
-        attention.over_rows, angles=self._angles(rows.position_BxT), rows=rows
-      ),
-      DELTANET: functools.partial(deltanet.over_rows, rows=rows),
+      ATTENTION: functools.partial(attention.over_rows, angles=self._angles(rows.position_BxT)),
+      DELTANET: deltanet.over_rows,
     }
     policy = jax.checkpoint_policies.save_only_these_names(*runtime.KEPT[self.rt.keep])
 
-    def repeat(x_BxTxD: jax.Array, stacks: list[Params]) -> tuple[jax.Array, list[Any]]:
+    def layer(place: int, x_BxTxD: jax.Array, inputs: tuple[Params, jax.Array]) -> tuple:
+      params, number = inputs
+      asking_B = jnp.where(number == self.arch.count(ATTENTION, DELTANET) - 1, 0, rows.shared_B)
+      mix = functools.partial(mixers[self.arch.mixers[place]], rows=rows.replace(asking_B=asking_B))
+      return self._layer(place, mix, x_BxTxD, params)
+
+    def repeat(x_BxTxD: jax.Array, stacks: list[Any]) -> tuple[jax.Array, list[Any]]:
       memories = []
       for place, stack in enumerate(stacks):
-        layer = functools.partial(self._layer, place, mixers[self.arch.mixers[place]])
-        x_BxTxD, memory = lax.scan(jax.checkpoint(layer, policy=policy), x_BxTxD, stack)
+        body = jax.checkpoint(functools.partial(layer, place), policy=policy)
+        x_BxTxD, memory = lax.scan(body, x_BxTxD, stack)
         memories.append(memory)
       return x_BxTxD, memories
 
-    stacks = [self._stack(place) for place in range(len(self.arch.runs))]
+    stacks = [(self._stack(i), np.array(self.arch.layers(i))) for i in range(len(self.arch.runs))]
     stacks = jax.tree.map(lambda x: x.reshape(self.arch.repeats, -1, *x.shape[1:]), stacks)
     x_BxTxD, memories = lax.scan(repeat, self._embed(rows.token_BxT), stacks)
-    return x_BxTxD, jax.tree.map(lambda x: lax.collapse(x, 0, 2), memories)
+    return x_BxTxD[:, rows.P :], jax.tree.map(lambda x: lax.collapse(x, 0, 2), memories)
 
   def _layer(self, place: int, mix: Callable, x_BxTxD: jax.Array, params: Params) -> tuple:
     w, constrain = self._weights(params).under(f"layers.{place}"), self.rt.layout.constrain

@@ -72,10 +72,9 @@ def step(w: Weights, x_BxGxD: jax.Array, own: State, layer: jax.Array) -> tuple[
     window = [*jnp.unstack(tail, axis=2), u_BxGxNxH]
     mixed.append(_convolve(window, taps))
     tails.append(jnp.stack(window[1:], axis=2))
-  memory, out_BxGxNxH = delta_rule.step(state.memory_Nxkxv, _tokens(w, x_BxGxD, mixed))
-  own = jax.tree.map(
-    lambda x, new: lax.dynamic_update_index_in_dim(x, new, layer, 0), own, State(memory, tails)
-  )
+  memory, out_BxGxNxH = delta_rule.step(w.rt.alone(state.memory_Nxkxv), _tokens(w, x_BxGxD, mixed))
+  new = State(w.rt.alone(memory), tails)
+  own = jax.tree.map(lambda x, part: lax.dynamic_update_index_in_dim(x, part, layer, 0), own, new)
   return _output(w, out_BxGxNxH.astype(x_BxGxD.dtype), x_BxGxD), own
 
 

@@ -27,6 +27,7 @@ class Rows(flax.struct.PyTreeNode):
   start_BxT: Any  # Where the token's own stretch begins: 0 in the prompt; padding stands alone.
   real_BxT: Any
   shared_B: Any  # Real tokens in the shared part.
+  asking_B: Any  # Those that attend: all, or none in the last layer, which only lends its keys.
   target_BxC: Any
   first_BxG: Any  # Where each completion begins, counted within C.
   length_BxG: Any
@@ -35,6 +36,12 @@ class Rows(flax.struct.PyTreeNode):
   @property
   def P(self) -> int:
     return self.token_BxT.shape[-1] - self.target_BxC.shape[-1]
+
+  @property
+  def asking_BxT(self) -> jax.Array:
+    """Where attention's output is used."""
+    index_T = jnp.arange(self.token_BxT.shape[-1])
+    return self.real_BxT & ((index_T >= self.P) | (index_T < self.asking_B[:, None]))
 
   def by_completion(self, x_BxC: jax.Array) -> jax.Array:
     """[B, C, ...] to [B, G, R, ...]. Slots past a completion's end hold other tokens' values."""
@@ -51,10 +58,10 @@ def visible_blocks(rows: Rows, block: int) -> jax.Array:
   """[B, query blocks, key blocks]: whether any query of the one sees any key of the other."""
   start_BxQxb = rows.start_BxT.reshape(len(rows.start_BxT), -1, block)
   index_Q = jnp.arange(start_BxQxb.shape[1])
-  # A block of padding needs only itself.
-  busy_BxQ = rows.real_BxT.reshape(start_BxQxb.shape).any(-1)
+  # A block whose output nobody uses sees only itself.
+  busy_BxQ = rows.asking_BxT.reshape(start_BxQxb.shape).any(-1)
   shared_BxQ = jnp.where(busy_BxQ, -(-rows.shared_B[:, None] // block), 0)
-  start_BxQ = start_BxQxb.min(-1) // block
+  start_BxQ = jnp.where(busy_BxQ, start_BxQxb.min(-1) // block, index_Q)
   return visible(index_Q[:, None], start_BxQ[..., None], index_Q, shared_BxQ[..., None])
 
 
@@ -98,4 +105,5 @@ def pack(
       write(b, P + at, np.append(prompt[-1], ids)[:-1], len(prompt) - 1)
       target[b, at : at + len(ids)] = ids
   shared = np.array([len(prompt) - 1 for prompt in prompts], np.int32)
-  return Rows(token, position, start, real, shared, target, first, length, min(limit or C, C))
+  longest = min(limit or C, C)
+  return Rows(token, position, start, real, shared, shared, target, first, length, longest)

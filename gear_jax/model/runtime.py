@@ -87,13 +87,17 @@ class Runtime:
       a = a.reshape(*b.shape[:-2], -1, a.shape[-1])
     return self.einsum("...ti,...oi->...to", a, b, result).reshape(shape)
 
+  def alone(self, x: jax.Array) -> jax.Array:
+    """`x` in memory. Merged with a transpose or a slice, its arithmetic is slow on a CPU."""
+    return lax.optimization_barrier(x) if self.is_one_cpu else x
+
   def transposed(self, x: jax.Array, source: int, destination: int) -> jax.Array:
     """A left operand with its contracted axis moved last.
 
     The CPU's fast bfloat16 product needs that in memory, and XLA would undo it if it could.
     """
-    x = jnp.moveaxis(self.operand(x), source, destination)
-    return lax.optimization_barrier(x) if self.is_one_cpu and x.dtype == jnp.bfloat16 else x
+    x = jnp.moveaxis(self.alone(self.operand(x)), source, destination)
+    return self.alone(x) if x.dtype == jnp.bfloat16 else x
 
   def per_device(self, function: Callable, in_specs: Any, out_specs: Any) -> Callable:
     """For kernels, which the compiler cannot partition."""
@@ -153,7 +157,7 @@ def matmul(rt: Runtime, axes: Axes, result: Any, x_BxTxI: jax.Array, w_OxI: jax.
   w_OxI = rt.layout.constrain(rt.weight(w_OxI), *axes)
   if rt.is_one_cpu and w_OxI.dtype == jnp.float32 and x_BxTxI[..., 0].size <= 64:
     # The CPU's product repacks its right operand, which for a few tokens costs half of the time.
-    y_OxBxT = lax.optimization_barrier(rt.einsum("oi,bti->obt", w_OxI, x_BxTxI, result))
+    y_OxBxT = rt.alone(rt.einsum("oi,bti->obt", w_OxI, x_BxTxI, result))
     return jnp.moveaxis(y_OxBxT, 0, -1)
   return rt.by_transposed(x_BxTxI, w_OxI, result)
 

@@ -64,8 +64,9 @@ def _parts(rows: Rows) -> list[tuple[_Stretch, _Stretch, Callable]]:
 
   in_prompt_BxT, in_completion_BxT = rows.real_BxT & (index_T < P), rows.real_BxT & (index_T >= P)
   prompt = _Stretch(lambda x: x[:, :P], lambda x: padded(x, 0), in_prompt_BxT, rows.shared_B)
+  asking = prompt._replace(inside_BxT=in_prompt_BxT & rows.asking_BxT, lengths=rows.asking_B)
   if P == T:
-    return [part(prompt, prompt, True)]
+    return [part(asking, asking, True)]
 
   together = _Stretch(
     take=lambda x: x[:, P:],
@@ -81,7 +82,7 @@ def _parts(rows: Rows) -> list[tuple[_Stretch, _Stretch, Callable]]:
     inside_BxT=in_completion_BxT,
     lengths=rows.length_BxG.reshape(-1),
   )
-  return [part(prompt, prompt, True), part(together, prompt, False), part(apart, apart, True)]
+  return [part(asking, asking, True), part(together, prompt, False), part(apart, apart, True)]
 
 
 def _forward(q: jax.Array, k: jax.Array, v: jax.Array, rows: Rows) -> tuple:
@@ -94,7 +95,7 @@ def _forward(q: jax.Array, k: jax.Array, v: jax.Array, rows: Rows) -> tuple:
   weights = (jnp.exp(log_total - log_total_BxTxN)[..., None] for log_total in log_totals)
   merged = jnp.asarray(sum(weight * out for weight, out in zip(weights, outs, strict=True)))
   # Padding has no gradient, and must not overflow either.
-  log_total_BxTxN = jnp.where(rows.real_BxT[..., None], log_total_BxTxN, 1e30)
+  log_total_BxTxN = jnp.where(rows.asking_BxT[..., None], log_total_BxTxN, 1e30)
   out, log_total = (checkpoint_name(x, "mixer") for x in (merged.astype(q.dtype), log_total_BxTxN))
   return out, (q, k, v, rows, out, log_total)
 

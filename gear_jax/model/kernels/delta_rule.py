@@ -33,12 +33,13 @@ class Tokens(NamedTuple):
 
 
 def step(state_kxv: jax.Array, token: Tokens) -> tuple[jax.Array, jax.Array]:
-  """The new state and the output, for any leading axes."""
-  q_1xk, k_1xk = token.q[..., None, :], token.k[..., None, :]
-  fade, beta = jnp.exp(token.g)[..., None, None], token.beta[..., None, None]
-  error_1xv = beta * (token.v[..., None, :] - fade * _exact(k_1xk, state_kxv))
-  state_kxv = fade * state_kxv + k_1xk.mT * error_1xv
-  return state_kxv, _exact(q_1xk, state_kxv)[..., 0, :]
+  """The new state and the output, for any leading axes. One product reads the state for both."""
+  q_k, k_k = token.q.astype(jnp.float32), token.k.astype(jnp.float32)
+  fade_1 = jnp.exp(token.g)[..., None]
+  asked_v, held_v = jnp.unstack(_exact(jnp.stack([q_k, k_k], -2), state_kxv), axis=-2)
+  error_v = token.beta[..., None] * (token.v - fade_1 * held_v)
+  state_kxv = fade_1[..., None] * state_kxv + k_k[..., None] * error_v[..., None, :]
+  return state_kxv, fade_1 * asked_v + jnp.sum(q_k * k_k, -1, keepdims=True) * error_v
 
 
 def chunked(
