@@ -34,6 +34,12 @@ def test_trace_and_answer(tokenizer, text, opened, trace, answer):
   assert split(tokenizer, text, opened) == (trace, answer)
 
 
+@pytest.mark.parametrize("tail", range(1, 30))
+def test_the_close_is_found_wherever_the_tail_begins(tokenizer, tail, monkeypatch):
+  monkeypatch.setattr(traces, "_TAIL", tail)
+  assert split(tokenizer, "a</think>中</think> Answer: 東京", True) == ("a</think>中", "東京")
+
+
 @pytest.mark.parametrize(
   ("gold", "right", "wrong"),
   [

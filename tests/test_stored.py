@@ -62,7 +62,9 @@ def test_logs_and_checkpoints_go_to_the_bucket(bucket, monkeypatch):
   monkeypatch.setattr("orbax.checkpoint.CheckpointManager", manager := mock.Mock())
   Checkpoints(bucket, keep=1)
   assert str(manager.call_args.args[0]) == f"gs://bucket/{bucket.name}/checkpoints"
-  Log(bucket, "train", 0, writes=True).add(1, {"reward": 0.5}, [{"id": "q"}])
+  log = Log(bucket, "train", 0, writes=True)
+  log.add(1, {"reward": 0.5}, [{"id": "q"}])
+  log.wait()
   resumed = Log(bucket, "train", 1, writes=False)
   assert (resumed.lines, resumed.rollouts(1)) == ([{"step": 1, "reward": 0.5}], [{"id": "q"}])
 

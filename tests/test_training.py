@@ -203,3 +203,15 @@ def test_the_command_prints_before_and_after(model_folder, problems_file, tmp_pa
 def test_a_workdir_can_be_reported(finished, tmp_path):
   main(["report", str(finished), "--out", str(tmp_path / "report.html")])
   assert "step 6" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_no_checkpoint_gets_ahead_of_a_log_that_cannot_be_written(
+  model_folder, problems_file, tmp_path
+):
+  def block_the_next(lines):
+    (tmp_path / "rollouts" / f"train-{len(lines) + 1:06}.jsonl.gz" / "taken").mkdir(parents=True)
+
+  config = runs.config(model_folder(), problems_file, checkpoint__every=1)
+  with pytest.raises(OSError, match="train-000002"):
+    gear_jax.train(config, tmp_path, on_step=block_the_next)
+  assert runs.saved_steps(tmp_path) == [line["step"] for line in runs.lines(tmp_path)] == [1]

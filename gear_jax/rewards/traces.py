@@ -11,6 +11,7 @@ from gear_jax.rewards import answers
 from gear_jax.tokenizer import Tokenizer
 
 OPEN, CLOSE = "<think>", "</think>"
+_TAIL = 1024  # Most thinking closes within these last tokens, and then need not be decoded.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +27,8 @@ def split(tokenizer: Tokenizer, ids: Sequence[int] | np.ndarray, opened: bool) -
   thinking was opened, by the completion or (`opened`) by the template: then there is no answer.
   """
   ids_R = np.asarray(ids, np.int32)
-  text = tokenizer.decode(ids_R)
+  if CLOSE not in (text := tokenizer.decode(ids_R[-_TAIL:])):
+    text = tokenizer.decode(ids_R)
   if CLOSE in text:
     end = _last_token(tokenizer, ids_R, re.compile(CLOSE))
     return Reply(ids_R[:end], _response_answer(text.rpartition(CLOSE)[2]))

@@ -1,5 +1,6 @@
 """What a run records of each step: a line in a log, TensorBoard events and the rollouts."""
 
+import concurrent.futures
 import math
 import re
 import time
@@ -12,6 +13,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from gear_jax import files
 
 _FILES = {"train": "metrics.jsonl", "eval": "eval.jsonl"}
+_WRITER = concurrent.futures.ThreadPoolExecutor(1)
 
 
 class Clock:
@@ -30,12 +32,14 @@ class Clock:
 class Log:
   """The record of `train` or `eval`, up to the step that the run resumes from.
 
-  Files are replaced whole, never appended to. So a kill leaves no half line, and buckets work.
+  Files are replaced whole, never appended to. So a kill leaves no half line, and buckets work. They
+  are written in the background, while the devices go on with the next step.
   """
 
   def __init__(self, workdir: epath.Path, split: str, resumed: int, writes: bool) -> None:
     self._workdir, self._split, self._writes = workdir, split, writes
     self._file = workdir / _FILES[split]
+    self._pending: concurrent.futures.Future | None = None
     written = [line for _, line in files.read_records(self._file)] if self._file.exists() else []
     self.lines = [line for line in written if line["step"] <= resumed]
     if not writes:
@@ -52,9 +56,20 @@ class Log:
     return any(line["step"] == step for line in self.lines)
 
   def add(self, step: int, scores: dict[str, float], rollouts: Iterable[files.Record]) -> None:
+    self.wait()
     self.lines.append({"step": step} | scores)
-    if not self._writes:
-      return
+    if self._writes:
+      self._pending = _WRITER.submit(self._write, step, scores, rollouts)
+
+  def wait(self) -> None:
+    """Until all that was added is on disk. Raises what the writing raised."""
+    if self._pending:
+      self._pending.result()
+
+  def rollouts(self, step: int) -> list[files.Record]:
+    return [record for _, record in files.read_records(self._rollouts(step))]
+
+  def _write(self, step: int, scores: dict[str, float], rollouts: Iterable[files.Record]) -> None:
     files.write_records(self._rollouts(step), rollouts)
     event = Event(step=step, wall_time=time.time())
     for name, value in scores.items():
@@ -65,9 +80,6 @@ class Log:
     with events.open("wb") as file:
       RecordWriter(file).write(event.SerializeToString())
     files.write_records(self._file, self.lines)
-
-  def rollouts(self, step: int) -> list[files.Record]:
-    return [record for _, record in files.read_records(self._rollouts(step))]
 
   def _rollouts(self, step: int) -> epath.Path:
     return self._workdir / "rollouts" / f"{self._split}-{step:06}.jsonl.gz"

@@ -74,6 +74,8 @@ def train(config: Any, workdir: files.PathLike, on_step: Watcher | None = None) 
       split: Log(folder.path, split, checkpoints.newest, team.is_first)
       for split in ("train", "eval")
     }
+    for log in logs.values():
+      stack.callback(log.wait)
     with team.deferring_signals(), logging_redirect_tqdm([logging.getLogger("gear_jax")]):
       stop = _steps(run, state, checkpoints, logs, team, on_step)
       checkpoints.wait()
@@ -119,11 +121,14 @@ def _steps(
       bar.update()
       _watch(logs["train"].lines, config.train.prompts_per_step, last)
       if on_step:
+        logs["train"].wait()
         on_step(logs["train"].lines)
       if not (stop := team.meet()):
         evaluate(step)
       # Last, so that every checkpoint has all the lines of the log before it.
       if stop or is_due(step, config.checkpoint.every):
+        for log in logs.values():
+          log.wait()
         checkpoints.save(step, params=state.trained, optimiser=state.moments)
       if stop:
         return stop
