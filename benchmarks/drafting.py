@@ -38,10 +38,11 @@ def main(path: str, name: str = SMOLLM2) -> None:
   ]
   for from_trace in False, True:
     for draft in 1, 3, 7:
-      gains = [len(trace) / passes(prompt, trace, draft, from_trace) for prompt, trace in pairs]
+      counts = [passes(*pair, draft, from_trace) for pair in pairs]
+      gains = [len(trace) / count for (_, trace), count in zip(pairs, counts, strict=True)]
       print(
-        f"{draft} drafted from the prompt{' and the trace' * from_trace}: tokens per pass are "
-        f"{min(gains):.2f} at least, {statistics.median(gains):.2f} median, {max(gains):.2f} at most"
+        f"{draft} drafted from the prompt{' and the trace' * from_trace}: {min(gains):.2f} to "
+        f"{max(gains):.2f} tokens a pass, median {statistics.median(gains):.2f}"
       )
 
 

@@ -9,11 +9,13 @@ first step compiles, and is left out of the median.
 
 import argparse
 import json
+import os
 import random
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,8 +90,10 @@ def prepare(shape: Shape, folder: Path, steps: int) -> dict:
 
 
 def measure(module: str, job: dict, python: str = sys.executable) -> dict | None:
-  command = [python, "-m", f"benchmarks.{module}", json.dumps(job)]
-  done = subprocess.run(command, capture_output=True, text=True)
+  """The compilation cache is the job's own, so its first run is cold."""
+  command = [python, "-m", f"benchmarks.{module}", json.dumps(job | {"launched": time.time()})]
+  env = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{job['folder']}/cache"}
+  done = subprocess.run(command, capture_output=True, text=True, env=env)
   if done.returncode:
     why = "killed, as for want of memory" if done.returncode == -9 else done.stderr[-600:].strip()
     print(f"  {module} cannot run this shape with {job.get('changes', {})}: {why}", flush=True)
@@ -105,6 +109,11 @@ def summary(ours: dict) -> str:
   return f"{ours['step']:7.2f} s {ours['memory'] / 1e9:5.1f} GB  ({phases})"
 
 
+def start_up(ours: dict, step: float) -> str:
+  compiling = max(ours["first"] - step, 0)
+  return f"loading takes {ours['loading']:.0f} s and compiling {compiling:.0f} s"
+
+
 def main() -> None:
   parser = argparse.ArgumentParser(
     description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -115,6 +124,8 @@ def main() -> None:
   parser.add_argument(
     "--uneven", action="store_true", help="also time the same mean length, with one 4 times as long"
   )
+  parser.add_argument("--warm", action="store_true", help="also start again, with the cache")
+  parser.add_argument("--profile", action="store_true", help="on a CPU, split our time by kind")
   parser.add_argument("--alone", action="store_true", help="leave TRL out")
   parser.add_argument("--tunix-python", help="of an environment that has google-tunix")
   parser.add_argument("--tunix", action="append", type=json.loads, help="its changes, as JSON")
@@ -126,15 +137,20 @@ def main() -> None:
     print(f"{name}: {shape.model}", shape.changes or "", "{} x {} + {} x {}".format(*shape[2:]))
     with tempfile.TemporaryDirectory() as folder:
       job = prepare(shape, Path(folder), max(args.steps, args.peer_steps))
-      job |= {"steps": args.steps, "overrides": overrides}
+      job |= {"steps": args.steps, "overrides": overrides, "profile": args.profile}
       if ours := measure("step_gear", job):
         print(f"  gear-jax {summary(ours)}")
         print(
-          f"    on {ours['device']}; the first step took {ours['first']:.0f} s; the update runs at "
+          f"    on {ours['device']}; {start_up(ours, ours['step'])}; the update runs at "
           f"{ours['flops'] / ours['update'] / ours['peak']:.0%} of the measured matmul peak of "
           f"{ours['peak'] / 1e12:.2f} TFLOP/s, keeping {ours['keep']}",
           flush=True,
         )
+      for program in ("prefill", "decode", "batch_gradient") if ours and args.profile else ():
+        shares = ours["shares"][f"jit_{program}"].items()
+        print(f"    {program}:", ", ".join(f"{share:.0%} {kind}" for kind, share in shares))
+      if ours and args.warm and (warm := measure("step_gear", job | {"steps": 1})):
+        print(f"    with a warm cache, {start_up(warm, ours['step'])}")
       if ours and args.uneven and (uneven := measure("step_gear", job | {"uneven": True})):
         print(f"  uneven   {summary(uneven)}: {uneven['step'] / ours['step']:.2f} times the time")
       peers = [] if args.alone else [("TRL", sys.executable, c) for c in args.trl or [{}]]

@@ -9,6 +9,7 @@ import timeit
 import jax
 import jax.numpy as jnp
 
+from benchmarks import operations
 from gear_jax.config import checked, load_config
 from gear_jax.model.pretrained import Pretrained
 from gear_jax.sampling import sampler
@@ -57,7 +58,7 @@ def main(job: dict) -> dict:
     prefills.append(time.perf_counter() - start)
     return result
 
-  sampler.prefill = timed_prefill
+  sampler.prefill, loading = timed_prefill, time.time() - job["launched"]
   for step in range(1, job["steps"] + 1):
     scores, _ = loop.train_step(run, state, step)
     assert scores["completion_tokens"] == R and not scores["skipped"], scores
@@ -66,10 +67,13 @@ def main(job: dict) -> dict:
     steps.append(times | {"step": scores["step_seconds"]})
     prefills.clear()
 
+  shares = operations.shares(lambda: loop.train_step(run, state, 1)) if job["profile"] else {}
   device = jax.devices()[0]
   host = {"peak_bytes_in_use": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
   return {
     "steps": steps,
+    "loading": loading,
+    "shares": shares,
     "memory": (device.memory_stats() or host)["peak_bytes_in_use"],
     "device": device.device_kind,
     "keep": run.rt.keep,
