@@ -1,17 +1,24 @@
 """The manual's commands, run at a tiny size on the files that each page supposes."""
 
+import csv
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from benchmarks import models
+from gear_jax import cli, sweep
+from gear_jax.config import load_config
 from gear_jax.data.problems import read_problems
 from tests import runs
 from tests.backends.server import serving
 from tests.data import test_importers, test_synthesis
+from tests.evaluation import hub
 from tests.evaluation.commands import gear, read, write
 from tests.report import samples
 from tests.test_docs import commands, text_of
@@ -27,7 +34,7 @@ TINY = {
   "train": "--config.model.name={model} --config.model.dtype=float32 --config.train.steps=1 "
   "--config.train.prompts_per_step=2 --config.rollout.max_new_tokens=8",
   "eval": "--max-new-tokens 8 --limit 1",
-  "eval .* ruler": "--benchmark ruler/niah_single_1,ruler/vt --length 2k",
+  "eval .* ruler ": "--benchmark ruler/niah_single_1,ruler/vt --length 2k",
 }
 
 
@@ -93,7 +100,6 @@ def test_the_diagnosis_page_makes_its_reports(run):
 
 
 def test_the_evaluation_page_scores_a_workdir_a_model_on_a_mesh_and_saved_replies(run):
-  """Its commands for the hub's datasets are only parsed, in `test_docs`."""
   own = [line for line in page("docs/evaluation.md") if not re.search(r"longbench|\$SETS", line)]
   problems = runs.write_problems("problems.jsonl")
   run([f"train --config default --config.data.train={problems} --workdir runs/gear"])
@@ -106,3 +112,78 @@ def test_the_evaluation_page_scores_a_workdir_a_model_on_a_mesh_and_saved_replie
   assert len(read("evals/mine/results.jsonl")) == 4
   assert len(read("evals/ruler/results.jsonl")) == 2
   assert json.loads(scores)["accuracy"] == json.loads(benchmark)["score"] == 1
+
+
+def test_the_evaluation_page_runs_the_hubs_benchmarks(run, monkeypatch):
+  hub.install(monkeypatch)
+  write("pages.jsonl", [{"url": "u0", "text": "Bo rows."}])
+  text = text_of(runs.ROOT / "docs/evaluation.md")
+  sets = re.search(r"^SETS=(.*)", text, re.M)[1]
+  served, *papers = (
+    line for line in page("docs/evaluation.md") if re.search(r"longbench|SETS", line)
+  )
+  on_server = "--model m --endpoint {0} --judge-endpoint {0} --tokenizer $M --length 8k"
+  with serving(lambda *_: "CORRECT") as server:
+    added = on_server.format(server.url)
+    run([served, *(f"{line.replace('$SETS', sets)} {added}" for line in papers)], server.url)
+
+  def families(name):
+    return {row["source"].partition("/")[0] for row in read(f"evals/{name}/problems.jsonl.gz")}
+
+  assert families("served") == {"longbench-v2", "graphwalks"}
+  assert families("32k") == set(sets.split(","))
+  assert families("128k") == {*sets.split(","), "aa-lcr"}
+  assert len(read("evals/128k/results.jsonl")) == 13 + 4  # RULER has 13 tasks.
+
+
+def test_the_methods_page_sweeps_the_papers_arms(model_folder, run, monkeypatch):
+  hub.install(monkeypatch)
+  runs.write_problems("data/paper.jsonl")
+
+  def small_job(*words):  # In this process, so that programs are compiled once.
+    small = "--benchmark ruler/vt,longbench-v2 --length 2k --limit 1" * (words[0] == "eval")
+    gear(*words, *small.split())
+
+  monkeypatch.setattr(sweep, "_gear", small_job)
+  sizes = "--config.mesh.context=1 --config.mesh.tensor=2 --config.eval.samples=1 --seeds 0"
+  (command,) = page("docs/methods.md")
+  run([f"{command} {TINY['train'].format(model=model_folder('qwen3'))} {sizes}"])
+  rows = csv.DictReader(text_of(Path("sweeps/table1/seeds.csv")).splitlines())
+  arms = "gspo", "base", "grounding", "gear"
+  assert [(r["arm"], r["evaluation"]) for r in rows] == [
+    (a, e) for a in arms for e in ("32k", "128k")
+  ]
+
+
+def test_the_scale_page_plans_for_chips_that_are_not_there(tmp_path, monkeypatch):
+  monkeypatch.chdir(tmp_path)
+  for name in "Qwen3.5-9B", "Qwen3-4B":  # Folders take the place of the hub's names.
+    models.write_config(Path("Qwen", name), name)
+  pod, gpus = (gear(*line.split()) for line in page("docs/scale.md") if line.startswith("plan"))
+  assert "on 8 x v5p" in pod and "It fits" in pod
+  assert "on 4 x h100" in gpus and "It fits" in gpus
+
+
+@pytest.mark.parametrize("script", ["tpu_pod.sh", "slurm.sh"])
+def test_a_launch_script_hands_its_arguments_to_each_host(script, tmp_path, monkeypatch):
+  """The cluster's own programs are stand-ins, which run the host's part here."""
+  stand_ins = {
+    "gcloud": 'exec bash -c "${@: -1}"',
+    "sbatch": 'shift; exec bash "$@"',
+    "srun": 'shift; exec "$@"',
+    "python": 'printf "%s\\n" "$@"',
+    "pip": "",
+  }
+  (programs := tmp_path / "gear-jax/.venv/bin").mkdir(parents=True)
+  for name, body in stand_ins.items():
+    (programs / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+    (programs / name).chmod(0o755)
+  monkeypatch.chdir(runs.ROOT)
+  line = re.search(f"^.*launch/{script}.*", text_of(Path("docs/scale.md")), re.M)[0]
+  prompt = "{context} it's $HOME; {question}"
+  command = [*line.split(), f"--config.data.prompt={prompt}"]
+  env = os.environ | {"HOME": str(tmp_path), "PATH": f"{programs}:{os.environ['PATH']}"}
+  launcher, *words = subprocess.check_output(command, env=env, text=True).splitlines()
+  args = cli.parse(["train", *words])
+  config = load_config(args.config, args.overrides)
+  assert (launcher, config.hosts.detect, config.data.prompt) == ("launch/train.py", True, prompt)

@@ -18,6 +18,12 @@ from tests.backends.server import serving
 from tests.evaluation.commands import gear, read, write
 
 LENGTH = 8192
+ESSAY = "Bees dance to say where flowers are.\nWhy? Nobody asked. " * 9
+SQUAD = [
+  {"question": f"Who owns boat {i}?", "context": f"Boat {i} belongs to Owner {i}, who rows."}
+  | {"answers": {"text": [f"Owner {i}"] * (i % 2)}}
+  for i in range(400)
+]
 
 
 @pytest.fixture
@@ -54,15 +60,10 @@ def hotpot(i):
 @pytest.fixture(scope="module")
 def material(tmp_path_factory):
   folder = tmp_path_factory.mktemp("material")
-  (folder / "essay.txt").write_text("Bees dance to say where flowers are.\nWhy? Nobody asked. " * 9)
-  squad = [
-    {"question": f"Who owns boat {i}?", "context": f"Boat {i} belongs to Owner {i}, who rows."}
-    | {"answers": {"text": [f"Owner {i}"] * (i % 2)}}
-    for i in range(400)
-  ]
+  (folder / "essay.txt").write_text(ESSAY)
   return {
     "essays": str(folder / "essay.txt"),
-    "squad": str(write(folder / "squad.jsonl", squad)),
+    "squad": str(write(folder / "squad.jsonl", SQUAD)),
     "hotpotqa": str(write(folder / "hotpot.jsonl", map(hotpot, range(400)))),
   }
 
