@@ -136,7 +136,7 @@ def main() -> None:
     shape = parse_shape(name)
     print(f"{name}: {shape.model}", shape.changes or "", "{} x {} + {} x {}".format(*shape[2:]))
     with tempfile.TemporaryDirectory() as folder:
-      job = prepare(shape, Path(folder), max(args.steps, args.peer_steps))
+      job = prepare(shape, Path(folder), max(args.steps, args.peer_steps, 2))
       job |= {"steps": args.steps, "overrides": overrides, "profile": args.profile}
       if ours := measure("step_gear", job):
         print(f"  gear-jax {summary(ours)}")
@@ -157,7 +157,8 @@ def main() -> None:
       if args.tunix_python:
         peers += [("Tunix", args.tunix_python, changes) for changes in args.tunix or [{}]]
       for name, python, changes in peers:
-        own = job | {"steps": args.peer_steps, "changes": changes}
+        steps = max(args.peer_steps, 2 * (name == "Tunix"))  # Its first step compiles.
+        own = job | {"steps": steps, "changes": changes}
         if (peer := measure(f"step_{name.lower()}", own, python)) and ours:
           print(
             f"  {name:8} {peer['step']:7.2f} s {peer['memory'] / 1e9:5.1f} GB  {changes or ''} "

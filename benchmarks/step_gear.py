@@ -83,4 +83,6 @@ def main(job: dict) -> dict:
 
 
 if __name__ == "__main__":
+  # As gear-jax is installed. PyTorch is here only for TRL, yet transformers would import it.
+  sys.modules["torch"] = None
   print(json.dumps(main(json.loads(sys.argv[1]))))

@@ -12,6 +12,7 @@ import time
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import transformers
 from flax import nnx
@@ -87,7 +88,7 @@ def main(job: dict) -> dict:
   )
   with open(job["texts"]) as file:
     batches = [
-      {"prompts": list(batch)} for batch in itertools.batched(json.load(file), B, strict=True)
+      {"prompts": np.array(batch)} for batch in itertools.batched(json.load(file), B, strict=True)
     ]
   with jax.set_mesh(mesh):
     learner.train(batches[: job["steps"]], skip_jit=False)
