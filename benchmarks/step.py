@@ -95,7 +95,7 @@ def measure(module: str, job: dict, python: str = sys.executable) -> dict | None
   env = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{job['folder']}/cache"}
   done = subprocess.run(command, capture_output=True, text=True, env=env)
   if done.returncode:
-    why = "killed, as for want of memory" if done.returncode == -9 else done.stderr[-600:].strip()
+    why = "killed, as for want of memory" if done.returncode == -9 else done.stderr.splitlines()[-1]
     print(f"  {module} cannot run this shape with {job.get('changes', {})}: {why}", flush=True)
     return None
   result = json.loads(done.stdout.splitlines()[-1])

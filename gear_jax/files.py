@@ -24,19 +24,32 @@ def is_remote(path: PathLike) -> bool:
   return "://" in str(path)
 
 
-def read_records(path: PathLike) -> Iterator[tuple[str, Record]]:
-  """Streams each object of a JSON Lines file, plain or gzipped, with its `file:line`."""
+@contextlib.contextmanager
+def reading(path: PathLike) -> Iterator[Any]:
+  """A file's bytes, unpacked if the name ends in `.gz`."""
   try:
     with epath.Path(path).open("rb") as raw:
       # A bucket's file cannot limit the length of a line by itself.
-      file: Any = (gzip.open if str(path).endswith(".gz") else io.BufferedReader)(raw)
-      for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
-        where = f"{path}:{number}"
-        if (record := _parse_line(line, where)) is not None:
-          yield where, record
+      yield (gzip.open if str(path).endswith(".gz") else io.BufferedReader)(raw)
+  except UnicodeDecodeError:
+    raise UserError(f"{path}: the text is not UTF-8. Save the file as UTF-8.") from None
   except (OSError, EOFError, zlib.error) as error:
     reason = getattr(error, "strerror", None) or error
     raise UserError(f"{path}: cannot be read ({reason}). Check the path and the file.") from None
+
+
+def read_records(path: PathLike) -> Iterator[tuple[str, Record]]:
+  """Streams each object of a JSON Lines file, with its `file:line`."""
+  with reading(path) as file:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+      where = f"{path}:{number}"
+      if (record := _parse_line(line, where)) is not None:
+        yield where, record
+
+
+def read_log(path: epath.Path) -> list[Record]:
+  """All the records of a file that may not have been written yet."""
+  return [record for _, record in read_records(path)] if path.exists() else []
 
 
 def _parse_line(line: bytes, where: str) -> Record | None:
@@ -83,11 +96,19 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     draft.unlink(missing_ok=True)
 
 
-def write_records(path: PathLike, records: Iterable[Record]) -> None:
-  """Writes JSON Lines, gzipped if the name ends in `.gz`."""
+def write(path: PathLike, content: bytes) -> None:
+  with replacing(path) as file:
+    file.write(content)
+
+
+def write_records(path: PathLike, records: Iterable[Record]) -> int:
+  """Writes JSON Lines, gzipped if the name ends in `.gz`, and gives their number."""
+  count = 0
   with replacing(path) as raw, contextlib.ExitStack() as stack:
     file: Any = raw
-    if str(path).endswith(".gz"):
+    if str(path).endswith(".gz"):  # No name or time in the header: equal records, equal files.
       file = stack.enter_context(gzip.GzipFile("", "wb", 1, raw, mtime=0))
     for record in records:
       file.write(json_line(record).encode())
+      count += 1
+  return count

@@ -74,8 +74,7 @@ class Sweep:
       for name, options in evaluations[arm, seed].items():
         # A folder for each number of steps, so that a sweep can be trained further.
         results = home / f"{name}-step-{config.train.steps}"
-        with files.replacing(prompt := home / "prompt.txt") as file:
-          file.write(config.data.prompt.encode())
+        files.write(prompt := home / "prompt.txt", config.data.prompt.encode())
         worded = [] if any(o.startswith("--benchmark") for o in options) else ["--prompt", prompt]
         _gear("eval", "--model", model, "--out", results, *_sampling(config), *worded, *options)
         inputs.append(f"{arm}={results}")
@@ -139,8 +138,7 @@ def _write_csv(path: Path, rows: Sequence[files.Record]) -> None:
   writer = csv.DictWriter(text := io.StringIO(), list(rows[0]))
   writer.writeheader()
   writer.writerows(rows)
-  with files.replacing(path) as file:
-    file.write(text.getvalue().encode())
+  files.write(path, text.getvalue().encode())
 
 
 def _table(rows: Sequence[files.Record]) -> Iterator[str]:

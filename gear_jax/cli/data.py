@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 Parser = argparse.ArgumentParser
 
-_TOKENIZER = "a hub name, a folder or a workdir"
 _DOCUMENTS = "files or folders: text, Markdown, JSON Lines, Parquet, RedPajama-v2 shards"
 _log = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ def register(commands: argparse._SubParsersAction) -> None:
 
   parser = actions.add_parser("check", help="validate and describe a file of problems")
   parser.add_argument("file")
-  parser.add_argument("--tokenizer", help=f"{_TOKENIZER}; without it, words are counted")
+  parser.add_argument("--tokenizer", help=f"{models.NAME}; without it, words are counted")
   parser.add_argument("--against", metavar="FILE", help="evaluation problems to look for")
   parser.add_argument("-n", "--n", type=positive, default=3, help="tokens in an n-gram")
   parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -97,7 +96,7 @@ def _writing(actions: argparse._SubParsersAction, name: str, run: Callable, abou
 def _add_length(parser: Parser, default: str | None = None) -> None:
   add = parser.add_argument
   add("--tokens", metavar="LOW:HIGH", default=default, help="length of the whole prompt")
-  add("--tokenizer", required=bool(default), help=f"counts --tokens: {_TOKENIZER}")
+  add("--tokenizer", required=bool(default), help=f"counts --tokens: {models.NAME}")
   add("--seed", type=int, default=0)
 
 

@@ -25,7 +25,6 @@ _MATERIAL = {
   "documents": "AA-LCR's zip of texts",
   "pages": "BrowseComp-LC's pages: records with `url` and `text`",
 }
-_TOKENIZER = "a hub name, a folder or a workdir"
 _NO_THINKING = "the completions were made with thinking off"
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ def _register_eval(parser: argparse.ArgumentParser) -> None:
   add("--out", required=True, metavar="DIR", help="for the results; a run there is resumed")
   add("--benchmark", help=_BENCHMARKS)
   add("--data", help="problems; or the benchmark's own file or folder, in place of the hub's")
-  add("--tokenizer", help=f"for a model on a server: {_TOKENIZER}")
+  add("--tokenizer", help=f"for a model on a server: {models.NAME}")
   add("--length", type=_length, help="the most tokens in a prompt, such as 32k")
   add("--cut", action="store_true", help="cut longer contexts in the middle, not leave them out")
   add("--limit", type=models.positive, help="take only the first problems of each task")
@@ -69,7 +68,7 @@ def _register_eval(parser: argparse.ArgumentParser) -> None:
 def _register_score(parser: argparse.ArgumentParser) -> None:
   add = parser.add_argument
   add("file", help="JSON Lines: problems, or a benchmark's records, with a completion each")
-  add("--tokenizer", help=f"{_TOKENIZER}; a benchmark's score needs none")
+  add("--tokenizer", help=f"{models.NAME}; a benchmark's score needs none")
   add("--benchmark", help=_BENCHMARKS)
   add("--alpha", type=float, default=0.1, help="weight of the key overlap")
   add("--beta", type=float, default=0.3, help="weight of the distractor overlap")
@@ -87,7 +86,7 @@ def _register_report(parser: argparse.ArgumentParser) -> None:
   add = parser.add_argument
   add("inputs", nargs="+", metavar="[NAME=]PATH", help="evaluations, workdirs or files of traces")
   add("--out", required=True, metavar="FILE", help="the page to write")
-  add("--tokenizer", help=f"for traces that have none: {_TOKENIZER}")
+  add("--tokenizer", help=f"for traces that have none: {models.NAME}")
   add("--benchmark", help="the benchmark in whose layout the files of traces are")
   add("--no-thinking", action="store_true", help=_NO_THINKING)
   add("-n", "--n", type=int, choices=(3, 10), help="tokens in a window (10; 3 for short traces)")

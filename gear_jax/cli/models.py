@@ -9,6 +9,8 @@ from gear_jax.errors import UserError
 if TYPE_CHECKING:
   from gear_jax.backends.messages import Backend
 
+NAME = "a hub name, a folder or a workdir"
+
 
 def positive(text: str) -> int:
   if not text.isdecimal() or not int(text):

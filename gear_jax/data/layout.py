@@ -92,6 +92,7 @@ class Sizer:
     least, most = max(self.low, target - slack), min(self.high, target + slack)
     aim = (least + most) // 2
     filler: list[Piece] = []
+    lengths: dict[str, int] = {}  # Coarse filler comes back to a text that was too long.
     fits, too_many, count, skipped = 0, None, 1, 0
     while best_length < least:
       filler += itertools.islice(draft.filler, max(count - len(filler), 0))
@@ -99,7 +100,7 @@ class Sizer:
       if count <= fits:
         break
       problem = draft.lay_out(filler[:count])
-      length = self.measure(problem)
+      length = lengths[problem.context] = lengths.get(problem.context) or self.measure(problem)
       # Coarse filler may overshoot the target in order to reach the range.
       if length <= most or (length <= self.high and count == fits + 1):
         best, best_length, fits = problem, length, count

@@ -1,9 +1,7 @@
 """Writing problems to a file, without losing what an earlier command left there."""
 
-import gzip
 import hashlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import tqdm
 from etils import epath
@@ -29,26 +27,27 @@ class Output:
     if epath.Path(path).exists() and not overwrite:
       if not (calls_model and epath.Path(self.replies).exists()):
         raise UserError(f"{path} exists. Choose another --out, or give --overwrite.")
-      lines = (files.json_line(record).encode() for _, record in files.read_records(path))
-      self._earlier = {hashlib.sha256(line).digest() for line in lines}
+      self._earlier = {_digest(record) for _, record in files.read_records(path)}
 
-  def write(self, problems: Iterable[Problem], total: int | None = None) -> int:
-    count = 0
-    with files.replacing(self.path) as raw:
-      # No name or time in the header, so that equal problems make equal files.
-      file: Any = gzip.GzipFile("", "wb", 6, raw, mtime=0) if self.path.endswith(".gz") else raw
-      with file:
-        for problem in tqdm.tqdm(problems, total=total, unit=" problems", disable=None):
-          line = files.json_line(problem.to_record()).encode()
-          if self._earlier:
-            self._earlier.discard(hashlib.sha256(line).digest())
-          file.write(line)
-          count += 1
-      if not count:
-        raise UserError(f"No problem is left, so {self.path} was not written. Check the input.")
+  def write(self, problems: Iterable[Problem], total: int | None = None) -> None:
+    shown = tqdm.tqdm(problems, total=total, unit=" problems", disable=None)
+    files.write_records(self.path, self._checked(shown))
+
+  def _checked(self, problems: Iterable[Problem]) -> Iterator[files.Record]:
+    """Raises after the last record, which is before the file is replaced."""
+    record = None
+    for problem in problems:
+      yield (record := problem.to_record())
       if self._earlier:
-        raise UserError(
-          f"{self.path} holds {len(self._earlier)} problems that this run would replace. "
-          "Give --overwrite to do so: the saved replies are reused."
-        )
-    return count
+        self._earlier.discard(_digest(record))
+    if record is None:
+      raise UserError(f"No problem is left, so {self.path} was not written. Check the input.")
+    if self._earlier:
+      raise UserError(
+        f"{self.path} holds {len(self._earlier)} problems that this run would replace. "
+        "Give --overwrite to do so: the saved replies are reused."
+      )
+
+
+def _digest(record: files.Record) -> bytes:
+  return hashlib.sha256(files.json_line(record).encode()).digest()

@@ -1,8 +1,6 @@
 """From a problem to token ids, each with its role: key, distractor or neither."""
 
-import concurrent.futures
 import dataclasses
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +8,7 @@ import numpy as np
 
 from gear_jax.data.problems import Problem
 from gear_jax.errors import UserError
+from gear_jax.threads import in_threads
 from gear_jax.tokenizer import Tokenizer
 
 NEITHER, KEY, DISTRACTOR = 0, 1, 2
@@ -89,10 +88,7 @@ class PromptBuilder:
 
   def build_all(self, problems: Iterable[Problem]) -> Iterator[Prompt]:
     """Streams prompts in order, tokenising on all cores."""
-    remaining = iter(problems)
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-      while batch := list(itertools.islice(remaining, 64)):
-        yield from pool.map(self.build, batch)
+    return in_threads(self.build, problems)
 
 
 def message(template: str, problem: Problem) -> tuple[str, int]:

@@ -2,11 +2,8 @@
 
 import contextlib
 import csv
-import gzip
 import io
-import zlib
 from collections.abc import Iterator
-from typing import Any
 
 import ijson
 from etils import epath
@@ -36,20 +33,8 @@ def read_table(path: files.PathLike) -> Records:
 
 @contextlib.contextmanager
 def open_text(path: files.PathLike, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
-  with _open(path) as raw:
+  with files.reading(path) as raw:
     yield io.TextIOWrapper(raw, "utf-8-sig", newline=newline)
-
-
-@contextlib.contextmanager
-def _open(path: files.PathLike) -> Iterator[Any]:
-  try:
-    with epath.Path(path).open("rb") as raw:
-      yield gzip.open(raw) if str(path).endswith(".gz") else raw  # noqa: SIM115
-  except UnicodeDecodeError:
-    raise UserError(f"{path}: the text is not UTF-8. Save the file as UTF-8.") from None
-  except (OSError, EOFError, zlib.error) as error:
-    reason = getattr(error, "strerror", None) or error
-    raise UserError(f"{path}: cannot be read ({reason}). Check the path and the file.") from None
 
 
 def _array(path: files.PathLike) -> Records:
@@ -72,7 +57,7 @@ def _array(path: files.PathLike) -> Records:
 
 def _parquet(path: files.PathLike) -> Records:
   arrow, parquet = (extras.need(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
-  with _open(path) as raw:
+  with files.reading(path) as raw:
     try:
       table = parquet.ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
       rows = (row for batch in table.iter_batches(64) for row in batch.to_pylist())

@@ -4,12 +4,9 @@ Evaluations and reports hold a *row* for each completion: a record with its text
 `describe`, and `problem`, the place of its problem in their file. `measure` adds the rest.
 """
 
-import collections
-import concurrent.futures
 import hashlib
 import math
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import tqdm
@@ -19,6 +16,7 @@ from gear_jax.data.prompts import DISTRACTOR, KEY, Prompt, PromptBuilder
 from gear_jax.evaluation import intervals
 from gear_jax.files import Record
 from gear_jax.rewards import gear, ngrams, records, traces
+from gear_jax.threads import in_threads
 from gear_jax.tokenizer import Tokenizer
 
 
@@ -80,18 +78,6 @@ def measure(
   done = in_threads(lambda job: measure_group(*job), wanted)
   for _ in tqdm.tqdm(done, "Measuring", len(groups), unit="problem", disable=None, leave=False):
     pass
-
-
-def in_threads[T, U](function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-  """`map` on all cores, which reads only a little ahead. Tokenisers and XLA release the GIL."""
-  workers = min(os.cpu_count() or 1, 16) + 1
-  with concurrent.futures.ThreadPoolExecutor(workers) as pool:
-    running: collections.deque[concurrent.futures.Future[U]] = collections.deque()
-    for item in items:
-      running.append(pool.submit(function, item))
-      if len(running) > workers:
-        yield running.popleft().result()
-    yield from (work.result() for work in running)
 
 
 def _long_windows(prompt: Prompt, trace_R: np.ndarray) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """An evaluation's folder: its settings, problems, replies and results."""
 
-import gzip
 import json
 from collections.abc import Iterable, Iterator
 
@@ -51,29 +50,21 @@ class Folder:
     return {key for key in settings if saved.get(key) != settings[key]}
 
   def write_problems(self, problems: Iterable[Problem]) -> int:
-    count = 0
-    # The fastest level, as RULER at 128k is gigabytes.
-    with files.replacing(self._problems) as raw, gzip.open(raw, "wb", compresslevel=1) as file:
-      for problem in problems:
-        file.write(files.json_line(problem.to_record()).encode())
-        count += 1
-    return count
+    return files.write_records(self._problems, map(Problem.to_record, problems))
 
   def seal(self, tokenizer: str | None, count: int, notes: list[str]) -> None:
     """Marks the problems as complete. The tokenizer is copied, so that the folder can be moved."""
     (self.root / "tokenizer").rmtree(missing_ok=True)
     for source in hub.model_folder(tokenizer).iterdir() if tokenizer else ():
       if source.name in hub.DESCRIPTION_FILES:
-        with files.replacing(self.root / "tokenizer" / source.name) as file:
-          file.write(source.read_bytes())
+        files.write(self.root / "tokenizer" / source.name, source.read_bytes())
     self.write_json(SETTINGS, read_json(self.root / SETTINGS) | {"problems": count, "notes": notes})
 
   def write_results(self, rows: Iterable[Record]) -> None:
     files.write_records(self._results, rows)
 
   def write_json(self, name: str, value: Record) -> None:
-    with files.replacing(self.root / name) as file:
-      file.write(json.dumps(value, indent=2).encode() + b"\n")
+    files.write(self.root / name, json.dumps(value, indent=2).encode() + b"\n")
 
   def settings(self) -> Record:
     return read_json(self.root / SETTINGS)["settings"]
@@ -94,7 +85,7 @@ class Folder:
   def results(self) -> list[Record]:
     if not self._results.exists():
       raise UserError(f"{self.root} is not finished. Repeat its `gear eval` command to resume it.")
-    return [row for _, row in files.read_records(self._results)]
+    return files.read_log(self._results)
 
 
 def read_json(path: epath.Path) -> Record:

@@ -61,8 +61,7 @@ def write(inputs: Inputs, out: str, save: str | None, n: int | None, traces: int
   if save:
     results |= {epath.Path(save) / name: content for name, content in _files(sections)}
   for path, content in results.items():
-    with files.replacing(path) as file:
-      file.write(content)
+    files.write(path, content)
   log.info("Wrote %s, which shows %d of %d traces.", out, len(shown.traces), len(rows))
   return findings.headline(found)
 

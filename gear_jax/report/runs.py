@@ -101,7 +101,8 @@ class Inputs:
   def _workdir(self, name: str, path: str) -> None:
     """Reads the logs, and the first and last rollouts on held-out problems, or else in training."""
     root = epath.Path(path)
-    self.curves.append(Curves(name, *(_log(root / f"{log}.jsonl") for log in ("metrics", "eval"))))
+    train, held_out = (files.read_log(root / f"{log}.jsonl") for log in ("metrics", "eval"))
+    self.curves.append(Curves(name, train, held_out))
     for split in "eval", "train":
       if steps := sorted(root.glob(f"rollouts/{split}-*.jsonl.gz")):
         break
@@ -111,7 +112,7 @@ class Inputs:
     data, whole_prompt = config["data"], config["reward"]["whole_prompt"]
     builder = PromptBuilder(Tokenizer(path), data["prompt"], data["thinking"], whole_prompt)
     problems = functools.partial(read_problems, root / "problems" / f"{split}.jsonl.gz")
-    logs = {step: _log(step) for step in (steps[0], steps[-1])}
+    logs = {step: files.read_log(step) for step in (steps[0], steps[-1])}
     rows = list(itertools.chain(*logs.values()))
     groups = group_by(rows, "problem")
     for line, problem in enumerate(problems()):
@@ -148,7 +149,3 @@ class Inputs:
 
 def length_name(tokens: int | None) -> str:
   return "" if not tokens else f"{tokens // 1024}k" if tokens % 1024 == 0 else str(tokens)
-
-
-def _log(path: epath.Path) -> list[Record]:
-  return [record for _, record in files.read_records(path)] if path.exists() else []

@@ -13,6 +13,7 @@ from gear_jax.evaluation import copying, intervals
 from gear_jax.files import Record
 from gear_jax.report import marks
 from gear_jax.report.runs import Run
+from gear_jax.threads import in_threads
 
 MAX_BYTES = 15_000_000  # With the figures, a page stays under 20 MB and goes by e-mail.
 
@@ -55,7 +56,7 @@ def select(runs: Sequence[Run], n: int, limit: int) -> Shown:
     return prompts, [_trace(*member, n) for member in chosen]
 
   shown, room = Shown(n), MAX_BYTES
-  for prompts, traces in copying.in_threads(marked, sets):
+  for prompts, traces in in_threads(marked, sets):
     new = [p for i, p in enumerate(prompts) if p not in shown.prompts and p not in prompts[:i]]
     if (size := len(to_script([*new, *traces]).encode())) > room:
       if shown.traces:

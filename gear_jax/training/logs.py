@@ -40,7 +40,7 @@ class Log:
     self._workdir, self._split, self._writes = workdir, split, writes
     self._file = workdir / _FILES[split]
     self._pending: concurrent.futures.Future | None = None
-    written = [line for _, line in files.read_records(self._file)] if self._file.exists() else []
+    written = files.read_log(self._file)
     self.lines = [line for line in written if line["step"] <= resumed]
     if not writes:
       return

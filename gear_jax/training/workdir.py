@@ -103,8 +103,7 @@ class Workdir:
       settings["model"]["name"] = str(Path(model.name).resolve())
     date = self.date.isoformat()
     self.saved = {"format": FORMAT, "date": date, "contents": dict(contents), "config": settings}
-    with files.replacing(self.path / "config.json") as file:
-      file.write(json.dumps(self.saved, indent=2).encode())
+    files.write(self.path / "config.json", json.dumps(self.saved, indent=2).encode())
 
     if not (self.path / "model" / DTYPES).exists():
       source = model.source
@@ -112,8 +111,7 @@ class Workdir:
       unused = {name: np.asarray(source.tensor(name), order="C") for name in source.unused}
       copies |= {UNUSED: safetensors.numpy.save(unused), DTYPES: json.dumps(source.dtypes).encode()}
       for name, content in copies.items():
-        with files.replacing(self.path / "model" / name) as file:
-          file.write(content)
+        files.write(self.path / "model" / name, content)
     for split, dataset in datasets.items():
       if not (copy := self.path / "problems" / f"{split}.jsonl.gz").exists():
         files.write_records(copy, dataset.records())

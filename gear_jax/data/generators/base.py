@@ -1,9 +1,7 @@
 """What the generators share: their common settings, and the way from a seed to sized problems."""
 
-import concurrent.futures
 import dataclasses
 import functools
-import os
 import random
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Self
@@ -13,6 +11,7 @@ import pydantic
 from gear_jax.data import layout
 from gear_jax.data.problems import Problem
 from gear_jax.errors import UserError
+from gear_jax.threads import in_threads
 from gear_jax.tokenizer import Tokenizer
 
 Range = Annotated[layout.Range, pydantic.BeforeValidator(layout.parse_range)]
@@ -45,11 +44,7 @@ class Generator(pydantic.BaseModel, frozen=True, extra="forbid"):
     sizer = None
     if self.tokens and self.tokenizer:
       sizer = layout.Sizer(Tokenizer(self.tokenizer), self.tokens)
-    # The tokenizer releases the interpreter's lock. Short batches keep memory flat.
-    with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-      for start in range(0, self.count, 32):
-        indices = range(start, min(start + 32, self.count))
-        yield from pool.map(functools.partial(self._problem, sizer), indices)
+    yield from in_threads(functools.partial(self._problem, sizer), range(self.count))
 
   def _problem(self, sizer: layout.Sizer | None, index: int) -> Problem:
     name = f"{self.name}-{self.seed}-{index}"
