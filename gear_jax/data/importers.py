@@ -188,5 +188,4 @@ def read(
   if not sizer:
     return (problem for problem, _ in own)
   padder = padding.Padder(sizer, (p for _, passages in parsed(Stage()) for p in passages), seed)
-  stage = funnel["padding"]
-  return stage.sift(padder.pad, ((*pair, stage) for pair in own))
+  return padder.pad(own, funnel["padding"])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gear_jax.data import layout
 from gear_jax.data.funnel import Lost, Stage
 from gear_jax.data.problems import Problem, Span
+from gear_jax.threads import in_threads
 
 SEPARATOR = "\n\n"
 POOL_CHARACTERS = 30_000_000  # The padding comes from this much of the input's start.
@@ -41,17 +42,24 @@ class Padder:
         if (size := size + len(text)) > POOL_CHARACTERS:
           break
 
-  def pad(self, problem: Problem, passages: Sequence[Passage], stage: Stage) -> Problem:
-    """Scatters the problem's own passages, in their order, among others."""
+  def pad(self, items: Iterable[tuple[Problem, list[Passage]]], stage: Stage) -> Iterator[Problem]:
+    """Streams each problem with its own passages scattered, in their order, among others."""
+
+    def kept(padded: Problem | None) -> Problem:
+      if not padded:
+        raise Lost("over --tokens without any padding")
+      if padded.meta["tokens"] < self._sizer.low - layout.NEAR:
+        stage.notes["kept below --tokens: too little other text fits"] += 1
+      return padded
+
+    return stage.sift(kept, zip(in_threads(lambda item: self._fit(*item), items)))
+
+  def _fit(self, problem: Problem, passages: Sequence[Passage]) -> Problem | None:
     rng = random.Random(f"{self._seed}/{problem.id}/{problem.question}")
     target = self._sizer.draw(rng)
     places = sorted(rng.random() for _ in passages)
     draft = _draft(problem, passages, places, self._filler(rng, problem, passages))
-    if not (padded := self._sizer.fit(draft, target)):
-      raise Lost("over --tokens without any padding")
-    if padded.meta["tokens"] < self._sizer.low - layout.NEAR:
-      stage.notes["kept below --tokens: too little other text fits"] += 1
-    return padded
+    return self._sizer.fit(draft, target)
 
   def _filler(
     self, rng: random.Random, problem: Problem, passages: Sequence[Passage]

@@ -121,9 +121,8 @@ class Synthesis:
     verified = self.model.verify(questions, self.funnel["verification"])
     if not padder:
       return verified
-    stage = self.funnel["padding"]
     own = ((p, [padding.Passage(p.meta["document"], p.context, p.evidence)]) for p in verified)
-    return stage.sift(padder.pad, ((*pair, stage) for pair in own))
+    return padder.pad(own, self.funnel["padding"])
 
   def _split(self, document: Document) -> Iterator[Document]:
     """Consecutive parts that each fit, of lengths drawn from the range. No text is dropped."""
