@@ -21,6 +21,8 @@ from gear_jax.training.run import Run
 from gear_jax.training.teacher import Teacher
 from tests import engine, runs, tiny
 
+pytestmark = pytest.mark.slow
+
 ROWERS = ["Bo", "Ann", "chess", "bees"]
 
 
@@ -168,7 +170,6 @@ def test_a_teacher_writes_what_the_reward_can_read(tmp_path):
     written(True, limit=5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "logged"), [("longr", "gain"), ("jaccard_ppo", "value_loss")])
 def test_a_tiny_twin_of_a_recipe_runs(recipe, logged, model_folder, task, tmp_path):
   def twin(name, model, **train):
@@ -184,7 +185,6 @@ def test_a_tiny_twin_of_a_recipe_runs(recipe, logged, model_folder, task, tmp_pa
   assert all(line[logged] > 0 and line["accuracy"] > 0 and line["grad_norm"] > 0 for line in lines)
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_a_sweep_compares_its_arms_and_resumes(guesser, task, tmp_path, capsys, monkeypatch):
   monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")

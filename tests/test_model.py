@@ -29,6 +29,7 @@ def test_logprobs_equal_the_reference(model_folder, family):
 
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "qwen3_5", "qwen3_5_moe"])
 @pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.slow
 def test_shared_prompt_gradients_equal_those_of_separate_sequences(model_folder, family, repeated):
   prompt, group = engine.random_group(70, [9, 2, 66])
   if repeated:  # Near-identical keys are what breaks a careless delta rule.
@@ -64,6 +65,7 @@ def test_smollm2_logprobs_equal_the_reference():
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_5"])
+@pytest.mark.slow
 def test_padding_changes_no_logprob_and_no_state(model_folder, family):
   model = engine.decoder(model_folder(family))
   prompt, group = engine.random_group(6, [5, 3])

@@ -105,7 +105,7 @@ def test_a_quote_marks_every_place(tmp_path):
   [
     ("bom.jsonl", f"\ufeff{LINE}\r\n\r\n".encode()),
     ("bare.jsonl", LINE.encode()),
-    ("packed.jsonl.gz", gzip.compress(LINE.encode())),
+    ("packed.jsonl.gz", gzip.compress(LINE.encode(), mtime=0)),
   ],
 )
 def test_files_as_people_save_them(tmp_path, name, content):

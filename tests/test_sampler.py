@@ -124,6 +124,7 @@ def test_draws_depend_on_their_stream_and_on_nothing_else():
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_moe"])
+@pytest.mark.slow
 def test_decoding_equals_the_full_pass(model_folder, family, monkeypatch):
   monkeypatch.setattr(sampler, "FIRST_CAPACITY", 4)  # So that the cache grows on the way.
   model = engine.decoder(model_folder(family))
@@ -137,6 +138,7 @@ def test_decoding_equals_the_full_pass(model_folder, family, monkeypatch):
 
 
 @pytest.mark.parametrize("mesh", [{}, {"data": 2, "tensor": 2}], ids=str)
+@pytest.mark.slow
 def test_retiring_finished_completions_changes_no_sample(model_folder, mesh, monkeypatch):
   model = engine.decoder(model_folder("qwen3_5"), mesh).for_sampling({})
   prompts = [engine.random_group(n, [], seed=n)[0] for n in range(2, 9)]

@@ -30,6 +30,7 @@ def test_a_stored_problems_file_reads_the_same():
   assert [first.context[start:end] for start, end in first.evidence] == ["Bo rows."]
 
 
+@pytest.mark.slow
 def test_a_stored_workdir_exports_reports_and_resumes(tmp_path, monkeypatch):
   monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "copy"))
   main(["export", "run", "--out", "exported"])

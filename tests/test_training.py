@@ -17,6 +17,8 @@ from gear_jax.sampling import sampler
 from gear_jax.training import update
 from tests import engine, runs, tiny
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {
   "train__steps": 6,
   "train__warmup_steps": 5,
@@ -167,7 +169,6 @@ def test_a_float32_run_of_a_bfloat16_model_is_exported_unrounded(
   assert_export_is_the_policy(tmp_path / "run", tmp_path / "base", tmp_path / "out")
 
 
-@pytest.mark.slow
 def test_a_workdir_exports_without_its_base_model(problems_file, tmp_path):
   base = tiny.write_multimodal(tmp_path / "base", "qwen3_5_moe")
   gear_jax.train(runs.config(base, problems_file, train__offload=True), tmp_path / "run")
