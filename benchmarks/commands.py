@@ -66,9 +66,9 @@ COMMANDS = {
 
 
 def write_inputs(folder: Path, n: int) -> None:
-  narrow = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 3, "head_dim": 16}
-  sizes = {"tiny": narrow | {"hidden_size": 48, "num_hidden_layers": 2}}
-  for name, changes in (sizes | {"deep": {"num_hidden_layers": 4 * n}}).items():
+  narrow = {"hidden_size": 48, "intermediate_size": 128, "num_attention_heads": 3, "head_dim": 16}
+  sizes = {"tiny": narrow | {"num_hidden_layers": 2}, "deep": {"num_hidden_layers": 4 * n}}
+  for name, changes in sizes.items():
     models.write_random(folder / name, "SmolLM2-135M", **changes)
     for file in hub.model_folder(step.SMOLLM2).glob("tokenizer*"):
       shutil.copy(file, folder / name)

@@ -33,7 +33,7 @@ def passes(prompt: list[int], trace: list[int], draft: int, from_trace: bool) ->
 def main(path: str, name: str = SMOLLM2) -> None:
   tokenizer = Tokenizer(name)
   pairs = [
-    [[*map(int, tokenizer.encode(record[key]))] for key in ("prompt", "reasoning")]
+    [tokenizer.encode(record[key]) for key in ("prompt", "reasoning")]
     for _, record in files.read_records(path)
   ]
   for from_trace in False, True:

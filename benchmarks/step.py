@@ -95,7 +95,8 @@ def measure(module: str, job: dict, python: str = sys.executable) -> dict | None
   env = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{job['folder']}/cache"}
   done = subprocess.run(command, capture_output=True, text=True, env=env)
   if done.returncode:
-    why = "killed, as for want of memory" if done.returncode == -9 else done.stderr.splitlines()[-1]
+    last = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+    why = "killed, as for want of memory" if done.returncode == -9 else last
     print(f"  {module} cannot run this shape with {job.get('changes', {})}: {why}", flush=True)
     return None
   result = json.loads(done.stdout.splitlines()[-1])
@@ -137,8 +138,8 @@ def main() -> None:
     print(f"{name}: {shape.model}", shape.changes or "", "{} x {} + {} x {}".format(*shape[2:]))
     with tempfile.TemporaryDirectory() as folder:
       job = prepare(shape, Path(folder), max(args.steps, args.peer_steps, 2))
-      job |= {"steps": args.steps, "overrides": overrides, "profile": args.profile}
-      if ours := measure("step_gear", job):
+      job |= {"steps": args.steps, "overrides": overrides, "profile": False}
+      if ours := measure("step_gear", job | {"profile": args.profile}):
         print(f"  gear-jax {summary(ours)}")
         print(
           f"    on {ours['device']}; {start_up(ours, ours['step'])}; the update runs at "

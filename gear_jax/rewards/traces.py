@@ -27,7 +27,8 @@ def split(tokenizer: Tokenizer, ids: Sequence[int] | np.ndarray, opened: bool) -
   thinking was opened, by the completion or (`opened`) by the template: then there is no answer.
   """
   ids_R = np.asarray(ids, np.int32)
-  if CLOSE not in (text := tokenizer.decode(ids_R[-_TAIL:])):
+  text = tokenizer.decode(ids_R[-_TAIL:])
+  if CLOSE not in text and len(ids_R) > _TAIL:
     text = tokenizer.decode(ids_R)
   if CLOSE in text:
     end = _last_token(tokenizer, ids_R, re.compile(CLOSE))
