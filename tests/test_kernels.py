@@ -1,5 +1,7 @@
 """Each kernel beside its plain twin, gradients included."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from jax import lax
 
 from gear_jax.model import attention, feedforward, rows
-from gear_jax.model.kernels import cudnn, delta_rule, grouped
+from gear_jax.model.kernels import cudnn, delta_rule, grouped, lone
 from gear_jax.model.weights import Weights
 from tests import engine
 
@@ -121,7 +123,8 @@ def test_merging_attention_parts_keeps_weight_and_derivative(score, weight, monk
 
 
 def recurrent(start, tokens):
-  state, out = lax.scan(delta_rule.step, start, jax.tree.map(lambda x: x.swapaxes(0, 1), tokens))
+  step = functools.partial(delta_rule.step, engine.runtime_for())
+  state, out = lax.scan(step, start, jax.tree.map(lambda x: x.swapaxes(0, 1), tokens))
   return state, out.swapaxes(0, 1)
 
 
@@ -150,7 +153,7 @@ def test_the_chunked_delta_rule_equals_the_recurrence(case):
 
 
 def test_the_inverse_is_exact_on_identical_keys():
-  inverse = delta_rule.unit_lower_inverse(jnp.ones((64, 64)))
+  inverse = delta_rule.unit_lower_inverse(engine.runtime_for(), jnp.ones((64, 64)))
   np.testing.assert_array_equal(inverse, np.eye(64) - np.eye(64, k=-1))
   start, t = delta_inputs()
   key = jnp.zeros_like(t.k).at[..., 0].set(1)
@@ -162,6 +165,30 @@ def test_the_state_decays_in_float32():
   ones, beta = jnp.ones((1, 1000, 1, 1), jnp.bfloat16), jnp.zeros((1, 1000, 1))
   tokens = delta_rule.Tokens(ones, ones, ones, beta, beta + np.log(0.999))
   assert recurrent(jnp.ones((1, 1, 1, 1)), tokens)[0].item() == pytest.approx(0.3677, abs=1e-4)
+
+
+@pytest.mark.parametrize(("tokens", "inputs"), [(1, 192), (2, 64 * 37), (1, 64 * 40)])
+def test_a_lone_product_uses_its_own_layer(tokens, inputs):
+  rt = engine.runtime_for(dtype="bfloat16", platform="cpu")
+  x, w = normal((tokens, inputs), (3, 5, inputs))
+  assert lone.fits(rt, tokens, rt.store(w))
+  y = jax.jit(lone.matmul, static_argnums=0)(rt, x, rt.store(w), 1)
+  engine.assert_close(y, np.float64(x) @ np.float64(w[1].astype(jnp.bfloat16)).T)
+
+
+@pytest.mark.parametrize(("P", "R", "index"), [(768, 512, 300), (192, 96, 0)])
+def test_reading_the_caches_equals_one_softmax(P, R, index):
+  q, *caches = normal((2, 2, 3, 2, 8), *[(2, 2, 2, P, 8)] * 2, *[(2, 2, 2, 3, R, 8)] * 2)
+  shared = [P // 2, 0]
+  read = jax.jit(attention.read, static_argnums=0)
+  out = read(engine.runtime_for(), q, caches[:2], jnp.array(shared), caches[2:], 1, index)
+  for b, head, g in np.ndindex(q.shape[:3]):
+    k, v = (
+      np.concatenate([far[1, b, head, : shared[b]], near[1, b, head, g, : index + 1]])
+      for far, near in (caches[::2], caches[1::2])
+    )
+    weight = np.exp(np.float64(q[b, head, g]) @ k.T)
+    engine.assert_close(out[b, head, g], weight @ v / weight.sum(-1, keepdims=True))
 
 
 def test_routing_renormalises():

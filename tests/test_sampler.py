@@ -175,7 +175,7 @@ def test_a_group_holds_one_copy_of_the_prompt(model_folder):
   model = engine.decoder(model_folder())
   packed = rows.pack([np.arange(65)], [[]], 1)
   cache = jax.eval_shape(lambda model: model.prefill(packed, 8, 32), model)
-  assert [x.shape for x in cache.prompt[0]] == [(2, 1, 2, 8, 64), (2, 1, 2, 64, 8)]
+  assert [x.shape for x in cache.prompt[0]] == [(2, 1, 2, 64, 8)] * 2
   assert [x.shape for x in cache.own[0]] == [(2, 1, 2, 8, 32, 8)] * 2
 
 

@@ -1,19 +1,24 @@
 """Softmax attention: over whole rows for prefill and training, and one token at a time."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import PartitionSpec
 
 from gear_jax.model import rotary
 from gear_jax.model.architecture import Architecture
 from gear_jax.model.kernels import blocked, cudnn, splash
+from gear_jax.model.kernels.hopper import cached
 from gear_jax.model.rows import Rows
-from gear_jax.model.runtime import Runtime
+from gear_jax.model.runtime import Runtime, take, write
 from gear_jax.model.weights import Weights
 
 KERNELS = {"blocked": blocked.attend, "cudnn": cudnn.attend, "splash": splash.attend}
+
+CPU_STRETCH = 256  # Keys in a product of decoding. Longer ones run at half the speed on two cores.
 
 Pair = tuple[jax.Array, jax.Array]  # Keys and values.
 
@@ -21,7 +26,7 @@ Pair = tuple[jax.Array, jax.Array]  # Keys and values.
 def over_rows(
   w: Weights, x_BxTxD: jax.Array, angles: rotary.Angles, rows: Rows
 ) -> tuple[jax.Array, Pair]:
-  """The mixer's output, and the shared part's keys [B, K, H, P] and values [B, K, P, H]."""
+  """The mixer's output, and the shared part's keys and values [B, K, P, H]."""
   rt = w.rt
   q, k, v, gate = _project(w, x_BxTxD, angles)
   heads = rt.layout.spec(q.shape, ("batch", None, "heads", None))
@@ -30,13 +35,13 @@ def over_rows(
     in_specs=(heads, heads, heads, rt.layout.spec(q.shape[:1], ("batch",))),
     out_specs=heads,
   )
-  shared = rt.store(jnp.moveaxis(k[:, : rows.P], 1, 3)), rt.store(v[:, : rows.P].swapaxes(1, 2))
-  return _output(w, attend(q, k, v, rows), gate), shared
+  keys, values = (rt.store(x[:, : rows.P].swapaxes(1, 2)) for x in (k, v))
+  return _output(w, attend(q, k, v, rows), gate), (keys, values)
 
 
 def fork(rt: Runtime, prompt: Pair, count: int, capacity: int) -> tuple[Pair, Pair]:
   """The cache that a group shares, and an empty one for each completion: [L, B, K, G, R, H]."""
-  L, B, K, H, _ = prompt[0].shape
+  L, B, K, _, H = prompt[1].shape
   empty = jnp.zeros((L, B, K, count, capacity, H), prompt[0].dtype)
   return jax.tree.map(
     lambda x: rt.layout.constrain(x, None, "batch", "heads"), (prompt, (empty, empty))
@@ -63,24 +68,63 @@ def step(
   q, k, v, gate = _project(w, x_BxGxD, angles)
   B, G, K, H = k.shape
 
-  def write(cache: jax.Array, new_BxGxKxH: jax.Array) -> jax.Array:
-    new = rt.store(new_BxGxKxH.swapaxes(1, 2))[None, :, :, :, None]
-    return lax.dynamic_update_slice(cache, new, (layer, 0, 0, 0, index, 0))
+  def append(cache: jax.Array, new_BxGxKxH: jax.Array) -> jax.Array:
+    return write(cache, rt.store(new_BxGxKxH.swapaxes(1, 2))[..., None, :], layer, 0, 0, 0, index)
 
-  own = write(own[0], k), write(own[1], v)
-  keys, values = (lax.dynamic_index_in_dim(cache, layer, keepdims=False) for cache in own)
-  q_BxKxGxnxH = q.reshape(B, G, K, -1, H).swapaxes(1, 2)
-  far = rt.einsum("bkgnh,bkhp->bkgnp", q_BxKxGxnxH, prompt[0])
-  near = rt.by_transposed(q_BxKxGxnxH, keys)
-  far = jnp.where(jnp.arange(far.shape[-1]) < shared_B.reshape(B, 1, 1, 1, 1), far, -jnp.inf)
-  near = jnp.where(jnp.arange(near.shape[-1]) <= index, near, -jnp.inf)
-  # One float32 softmax over both parts.
-  top = jnp.maximum(far.max(-1, keepdims=True), near.max(-1, keepdims=True))
-  far, near = jnp.exp(far - top), jnp.exp(near - top)
-  out = rt.einsum("bkgnp,bkph->bkgnh", far, prompt[1])
-  out += rt.einsum("bkgnr,bkgrh->bkgnh", near, values)
-  out /= far.sum(-1, keepdims=True) + near.sum(-1, keepdims=True)
-  return _output(w, out.swapaxes(1, 2).reshape(q.shape).astype(q.dtype), gate), own
+  own = append(own[0], k), append(own[1], v)
+  heads = rt.layout.spec((B, K), ("batch", "heads"))
+  stacked, same = PartitionSpec(None, *heads), PartitionSpec()
+  out_BxKxGxnxH = rt.per_device(
+    functools.partial(read, rt),
+    in_specs=(heads, stacked, PartitionSpec(heads[0]), stacked, same, same),
+    out_specs=heads,
+  )(q.reshape(B, G, K, -1, H).swapaxes(1, 2), prompt, shared_B, own, layer, index)
+  return _output(w, out_BxKxGxnxH.swapaxes(1, 2).reshape(q.shape).astype(q.dtype), gate), own
+
+
+def read(
+  rt: Runtime,
+  q_BxKxGxnxH: jax.Array,
+  prompt: Pair,
+  shared_B: jax.Array,
+  own: Pair,
+  layer: jax.Array,
+  index: jax.Array,
+) -> jax.Array:
+  """One float32 softmax over both caches, merged from those over their stretches."""
+  B, K, G, n, H = q_BxKxGxnxH.shape
+  attend = cached.attend if rt.hopper and cached.fits(H) else _stretches
+  outs, log_totals = [], []
+  for cache, length_M in (prompt, jnp.repeat(shared_B, K)), (own, jnp.full(B * K * G, index + 1)):
+    keys, values = (lax.collapse(x, 1, x.ndim - 2) for x in cache)
+    q_MxQxH = q_BxKxGxnxH.reshape(len(length_M), -1, H)
+    out_MxSxQxH, log_total_MxSxQ = attend(rt, q_MxQxH, keys, values, layer, length_M)
+    outs.append(out_MxSxQxH.swapaxes(0, 1).reshape(-1, B, K, G, n, H))
+    log_totals.append(log_total_MxSxQ.swapaxes(0, 1).reshape(-1, B, K, G, n, 1))
+  share = jax.nn.softmax(jnp.concatenate(log_totals), axis=0)
+  return rt.alone(share * jnp.concatenate(outs)).sum(0)
+
+
+def _stretches(
+  rt: Runtime,
+  q_MxQxH: jax.Array,
+  keys_LxMxTxH: jax.Array,
+  values_LxMxTxH: jax.Array,
+  layer: jax.Array,
+  length_M: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+  """Outputs [M, S, Q, H] and log-sum-exps [M, S, Q] over S stretches of the keys."""
+  _, M, T, H = keys_LxMxTxH.shape
+  S = T // math.gcd(T, CPU_STRETCH) if rt.platform == "cpu" else 1
+  keys, values = (take(x, layer).reshape(M * S, -1, H) for x in (keys_LxMxTxH, values_LxMxTxH))
+  score = rt.alone(rt.by_transposed(rt.alone(jnp.repeat(q_MxQxH, S, axis=0)), keys))
+  filled = (jnp.arange(T) < length_M[:, None]).reshape(M * S, 1, -1)
+  score = jnp.where(filled, score, cached.NOTHING)
+  top = rt.alone(score.max(-1, keepdims=True))
+  weight = rt.alone(jnp.exp(score - top))
+  total = rt.alone(weight.sum(-1, keepdims=True))
+  out = rt.alone(rt.einsum("mqt,mth->mqh", weight, values)) / total
+  return out.reshape(M, S, -1, H), (top + jnp.log(total)).reshape(M, S, -1)
 
 
 def key_heads(arch: Architecture, rt: Runtime) -> int:

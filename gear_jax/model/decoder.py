@@ -134,20 +134,12 @@ class Decoder(flax.struct.PyTreeNode):
 
     def layer(place: int, number: jax.Array, carry: tuple) -> tuple:
       x_BxGxD, own = carry
-      params, prompt = jax.tree.map(
-        lambda x: lax.dynamic_index_in_dim(x, number, keepdims=False),
-        (self._stack(place), cache.prompt[place]),
-      )
-      mix: Callable = functools.partial(deltanet.step, own=own, layer=number)
+      mix: Callable = deltanet.step
       if self.arch.mixers[place] == ATTENTION:
-        context: dict[str, Any] = {
-          "angles": angles,
-          "prompt": prompt,
-          "shared_B": cache.shared_B,
-          "index": index,
-        }
-        mix = functools.partial(attention.step, own=own, layer=number, **context)
-      return self._layer(place, mix, x_BxGxD, params)
+        shared = {"prompt": cache.prompt[place], "shared_B": cache.shared_B}
+        mix = functools.partial(attention.step, angles=angles, **shared)
+      mix = functools.partial(mix, own=own, layer=number, index=index)
+      return self._layer(place, mix, x_BxGxD, self._weights(self.params, number))
 
     def repeat(number: jax.Array, carry: tuple) -> tuple:
       x_BxGxD, own = carry[0], list(carry[1])
@@ -175,7 +167,7 @@ class Decoder(flax.struct.PyTreeNode):
       params, number = inputs
       asking_B = jnp.where(number == self.arch.count(ATTENTION, DELTANET) - 1, 0, rows.shared_B)
       mix = functools.partial(mixers[self.arch.mixers[place]], rows=rows.replace(asking_B=asking_B))
-      return self._layer(place, mix, x_BxTxD, params)
+      return self._layer(place, mix, x_BxTxD, self._weights(params))
 
     def repeat(x_BxTxD: jax.Array, stacks: list[Any]) -> tuple[jax.Array, list[Any]]:
       memories = []
@@ -190,8 +182,8 @@ class Decoder(flax.struct.PyTreeNode):
     x_BxTxD, memories = lax.scan(repeat, self._embed(rows.token_BxT), stacks)
     return x_BxTxD[:, rows.P :], jax.tree.map(lambda x: lax.collapse(x, 0, 2), memories)
 
-  def _layer(self, place: int, mix: Callable, x_BxTxD: jax.Array, params: Params) -> tuple:
-    w, constrain = self._weights(params).under(f"layers.{place}"), self.rt.layout.constrain
+  def _layer(self, place: int, mix: Callable, x_BxTxD: jax.Array, w: Weights) -> tuple:
+    w, constrain = w.under(f"layers.{place}"), self.rt.layout.constrain
 
     def branch(norm: str, x: jax.Array) -> jax.Array:
       return constrain(w.norm(norm, x), "batch", "tokens")
@@ -215,8 +207,8 @@ class Decoder(flax.struct.PyTreeNode):
   def _stack(self, place: int) -> Params:
     return {name: x for name, x in self.params.items() if name.startswith(f"layers.{place}.")}
 
-  def _weights(self, params: Params) -> Weights:
-    return Weights(params, self.arch, self.rt)
+  def _weights(self, params: Params, layer: jax.Array | None = None) -> Weights:
+    return Weights(params, self.arch, self.rt, layer=layer)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

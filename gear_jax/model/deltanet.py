@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
+from gear_jax.model.architecture import Architecture
 from gear_jax.model.kernels import delta_rule
 from gear_jax.model.rows import Rows
-from gear_jax.model.runtime import Runtime, scaled
+from gear_jax.model.runtime import Runtime, scaled, take, write
 from gear_jax.model.weights import Weights
 
 
@@ -17,7 +18,8 @@ class State(NamedTuple):
   """With leading axes [B] after a prompt, and [L, B, G] in a cache."""
 
   memory_Nxkxv: jax.Array
-  tails: list[jax.Array]  # The convolution's last inputs for q, k and v: [taps - 1, heads, width].
+  # The convolution's inputs, [taps, channels]. Token i of a completion overwrites row i % taps.
+  ring: jax.Array
 
 
 def over_rows(w: Weights, x_BxTxD: jax.Array, rows: Rows) -> tuple[jax.Array, State]:
@@ -27,7 +29,8 @@ def over_rows(w: Weights, x_BxTxD: jax.Array, rows: Rows) -> tuple[jax.Array, St
   offset_BxT = jnp.arange(T) - rows.start_BxT
   lags = arch.delta_taps - 1
   mixed, tails = [], []
-  for u_BxTxNxH, taps in _inputs(w, x_BxTxD):
+  inputs, all_taps = _by_head(w, w.widen("in_proj_qkv", x_BxTxD)), _taps(w)
+  for u_BxTxNxH, taps in zip(inputs, _split(w.arch, all_taps), strict=True):
     padded = jnp.pad(u_BxTxNxH, [(0, 0), (lags, 0), (0, 0), (0, 0)])
     tail = jax.vmap(lambda u, end: lax.dynamic_slice_in_dim(u, end, lags))(padded, rows.shared_B)
     window = []
@@ -38,7 +41,8 @@ def over_rows(w: Weights, x_BxTxD: jax.Array, rows: Rows) -> tuple[jax.Array, St
         earlier = jnp.where(forked_BxT[..., None, None], tail[:, None, offset - lag], earlier)
       window.append(earlier)
     mixed.append(_convolve(window, taps))
-    tails.append(tail)
+    tails.append(tail.reshape(B, lags, -1))
+  ring = jnp.pad(jnp.concatenate(tails, -1), [(0, 0), (1, 0), (0, 0)])
 
   tokens = _tokens(w, x_BxTxD, mixed)
   beta, g = (jnp.where(rows.real_BxT[..., None], x, 0) for x in (tokens.beta, tokens.g))
@@ -52,50 +56,51 @@ def over_rows(w: Weights, x_BxTxD: jax.Array, rows: Rows) -> tuple[jax.Array, St
   memory, out_BxTxNxH = run(memory, slice(P))
   if T > P:
     out_BxTxNxH = jnp.concatenate([out_BxTxNxH, run(memory, slice(P, T))[1]], axis=1)
-  return _output(w, checkpoint_name(out_BxTxNxH, "mixer"), x_BxTxD), State(memory, tails)
+  return _output(w, checkpoint_name(out_BxTxNxH, "mixer"), x_BxTxD), State(memory, ring)
 
 
 def fork(rt: Runtime, prompt: State, count: int) -> State:
   """A copy of the prompt's state, stacked over layers, for each completion."""
-  memory, tails = jax.tree.map(lambda x: jnp.repeat(x[:, :, None], count, axis=2), prompt)
+  memory, ring = jax.tree.map(lambda x: jnp.repeat(x[:, :, None], count, axis=2), prompt)
   return State(
     rt.layout.constrain(memory, None, "batch", None, "heads"),
-    [rt.layout.constrain(tail, None, "batch", None, None, "heads") for tail in tails],
+    rt.layout.constrain(ring, None, "batch", None, None, "features"),
   )
 
 
-def step(w: Weights, x_BxGxD: jax.Array, own: State, layer: jax.Array) -> tuple[jax.Array, State]:
-  """One token of every completion."""
-  state = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, layer, keepdims=False), own)
-  mixed, tails = [], []
-  for (u_BxGxNxH, taps), tail in zip(_inputs(w, x_BxGxD), state.tails, strict=True):
-    window = [*jnp.unstack(tail, axis=2), u_BxGxNxH]
-    mixed.append(_convolve(window, taps))
-    tails.append(jnp.stack(window[1:], axis=2))
-  memory, out_BxGxNxH = delta_rule.step(w.rt.alone(state.memory_Nxkxv), _tokens(w, x_BxGxD, mixed))
-  new = State(w.rt.alone(memory), tails)
-  own = jax.tree.map(lambda x, part: lax.dynamic_update_index_in_dim(x, part, layer, 0), own, new)
+def step(
+  w: Weights, x_BxGxD: jax.Array, own: State, layer: jax.Array, index: jax.Array
+) -> tuple[jax.Array, State]:
+  """Token `index` of every completion."""
+  rt, count = w.rt, w.arch.delta_taps
+  new = w.widen("in_proj_qkv", x_BxGxD)[:, :, None]
+  ring = write(own.ring, new, layer, 0, 0, lax.rem(index, count), 0)
+  window = [take(take(ring, layer), lax.rem(index + 1 + i, count), axis=2) for i in range(count)]
+  token = _tokens(w, x_BxGxD, _by_head(w, _convolve(window, _taps(w))))
+  memory, out_BxGxNxH = delta_rule.step(rt, rt.alone(take(own.memory_Nxkxv, layer)), token)
+  own = State(write(own.memory_Nxkxv, rt.alone(memory), layer), ring)
   return _output(w, out_BxGxNxH.astype(x_BxGxD.dtype), x_BxGxD), own
 
 
-def _inputs(w: Weights, x_BxTxD: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
-  """For q, k and v: the convolution's input [B, T, heads, width] and taps [heads, width, taps]."""
-  arch = w.arch
+def _split(arch: Architecture, x: jax.Array) -> list[jax.Array]:
+  """From [..., channels] to [..., heads, width] for each of q, k and v."""
   keys = arch.delta_key_heads * arch.delta_key_width
-  inputs = jnp.split(w.widen("in_proj_qkv", x_BxTxD), [keys, 2 * keys], axis=-1)
-  taps = jnp.split(w["conv1d.weight"], [keys, 2 * keys])
   heads = arch.delta_key_heads, arch.delta_key_heads, arch.delta_value_heads
-  return [
-    (
-      w.rt.layout.constrain(u.reshape(*u.shape[:2], count, -1), "batch", None, "heads"),
-      tap.reshape(count, -1, arch.delta_taps),
-    )
-    for u, tap, count in zip(inputs, taps, heads, strict=True)
-  ]
+  parts = zip(jnp.split(x, [keys, 2 * keys], axis=-1), heads, strict=True)
+  return [part.reshape(*x.shape[:-1], count, -1) for part, count in parts]
+
+
+def _by_head(w: Weights, x_BxTxF: jax.Array) -> list[jax.Array]:
+  return [w.rt.layout.constrain(x, "batch", None, "heads") for x in _split(w.arch, x_BxTxF)]
+
+
+def _taps(w: Weights) -> jax.Array:
+  """[taps, channels], the oldest token's first."""
+  return w["conv1d.weight"][:, 0].T.astype(jnp.float32)
 
 
 def _convolve(window: list[jax.Array], taps: jax.Array) -> jax.Array:
-  return jax.nn.silu(sum(map(scaled, window, jnp.unstack(taps.astype(jnp.float32), axis=-1))))
+  return jax.nn.silu(sum(map(scaled, window, jnp.unstack(taps))))
 
 
 def _tokens(w: Weights, x_BxTxD: jax.Array, mixed: list[jax.Array]) -> delta_rule.Tokens:

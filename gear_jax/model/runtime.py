@@ -28,7 +28,8 @@ class Runtime:
     keep: A key of `KEPT`.
     widen: For a CPU without bfloat16 instructions. Weights are rounded and stored as bfloat16 all
       the same, so that the policy is the one that is exported, but multiplied as float32.
-    interpret: Runs the TPU kernels in Pallas's interpreter, for tests.
+    hopper: Uses the kernels for that kind of GPU, where the shapes fit them.
+    interpret: Runs the Pallas kernels in its interpreter, for tests.
   """
 
   layout: Layout
@@ -37,6 +38,7 @@ class Runtime:
   attention: str = "blocked"
   keep: str = "mixers"
   widen: bool = False
+  hopper: bool = False
   interpret: bool = False
 
   @property
@@ -114,6 +116,16 @@ def fetch(x: jax.Array) -> jax.Array:
   return lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x
 
 
+def take(x: jax.Array, index: jax.Array, axis: int = 0) -> jax.Array:
+  return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
+
+
+def write(stack: jax.Array, part: jax.Array, *corner: Any) -> jax.Array:
+  """`stack` with `part` of one layer in it. `corner` begins with the layer."""
+  corner += (0,) * (stack.ndim - len(corner))
+  return lax.dynamic_update_slice(stack, part[None], corner, allow_negative_indices=False)
+
+
 def exp(x: jax.Array) -> jax.Array:
   """A third faster than `jnp.exp` on a CPU."""
   return jnp.exp2(x * math.log2(math.e))
@@ -146,6 +158,10 @@ def choose(layout: Layout, platform: str, dtype: str, attention: str = "auto") -
   widen = platform == "cpu" and dtype == "bfloat16" and not cpu_has_bfloat16()
   attention = usable[0] if attention == "auto" else attention
   return Runtime(layout, platform, dtype, attention, widen=widen)
+
+
+def is_hopper() -> bool:
+  return getattr(jax.local_devices()[0], "compute_capability", "") == "9.0"
 
 
 def cpu_has_bfloat16() -> bool:

@@ -9,6 +9,9 @@ from jax.ad_checkpoint import checkpoint_name
 
 from gear_jax.model import runtime
 from gear_jax.model.architecture import Architecture
+from gear_jax.model.kernels import lone
+from gear_jax.model.kernels.hopper import thin
+from gear_jax.model.sharding import Axes
 
 Params = dict[str, jax.Array]
 
@@ -19,9 +22,11 @@ class Weights:
   arch: Architecture
   rt: runtime.Runtime
   prefix: str = ""
+  layer: jax.Array | None = None  # Where `params` are whole stacks, the one to use.
 
   def __getitem__(self, name: str) -> jax.Array:
-    return self.params[self.prefix + name]
+    x = self.params[self.prefix + name]
+    return x if self.layer is None else runtime.take(x, self.layer)
 
   def __contains__(self, name: str) -> bool:
     return self.prefix + name in self.params
@@ -34,10 +39,10 @@ class Weights:
     w, result = self.under(name), result or self.rt.activations
     stored = self.arch.weights()[f"{w.prefix}weight"].axes[-2:]
     outputs, inputs = (None if axis == "width" else axis for axis in stored)
-    y_BxTxO = runtime.matmul(self.rt, (outputs, inputs), result, x_BxTxI, w["weight"])
+    y_BxTxO = w._matmul("weight", (outputs, inputs), result, x_BxTxI)
     if "lora_a" in w:
-      low_BxTxr = runtime.matmul(self.rt, (None, inputs), result, x_BxTxI, w["lora_a"])
-      y_BxTxO += runtime.matmul(self.rt, (outputs, None), result, low_BxTxr, w["lora_b"])
+      low_BxTxr = w._matmul("lora_a", (None, inputs), result, x_BxTxI)
+      y_BxTxO += w._matmul("lora_b", (outputs, None), result, low_BxTxr)
     if "bias" in w:
       y_BxTxO = (y_BxTxO + w["bias"]).astype(result)
     return checkpoint_name(y_BxTxO, "matmul")
@@ -53,3 +58,12 @@ class Weights:
     x32 = x.astype(jnp.float32)
     rms = jax.lax.rsqrt(jnp.mean(x32 * x32, -1, keepdims=True) + self.arch.norm_epsilon)
     return runtime.scaled(runtime.scaled(x32, rms), scale).astype(x.dtype)
+
+  def _matmul(self, name: str, axes: Axes, result: Any, x_BxTxI: jax.Array) -> jax.Array:
+    """In decoding, a kernel that fits reads the layer where it lies in its stack."""
+    (B, T, _), rt, stack = x_BxTxI.shape, self.rt, self.params[self.prefix + name]
+    for kernel in () if self.layer is None else (lone, thin):
+      if kernel.fits(rt, B * T, stack):
+        y_TxO = kernel.matmul(rt, rt.operand(x_BxTxI).reshape(B * T, -1), stack, self.layer)
+        return y_TxO.reshape(B, T, -1).astype(result)
+    return runtime.matmul(rt, axes, result, x_BxTxI, self[name])
