@@ -9,6 +9,8 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".xla_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+# httpcore2 2.19 overflows on a timeout of more than 24 days, which some mirrors' setups ask for.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 import pytest
 
