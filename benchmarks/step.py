@@ -100,9 +100,13 @@ def measure(module: str, job: dict, python: str = sys.executable) -> dict | None
     print(f"  {module} cannot run this shape with {job.get('changes', {})}: {why}", flush=True)
     return None
   result = json.loads(done.stdout.splitlines()[-1])
-  first, *rest = result.pop("steps")
-  medians = {name: statistics.median(step[name] for step in rest or [first]) for name in first}
-  return result | medians | {"first": first["step"]}
+  return result | medians(result["steps"])
+
+
+def medians(steps: list[dict]) -> dict:
+  first, *rest = steps
+  times = {name: statistics.median(step[name] for step in rest or [first]) for name in first}
+  return times | {"first": first["step"]}
 
 
 def summary(ours: dict) -> str:
@@ -152,8 +156,10 @@ def main() -> None:
         print(f"    {program}:", ", ".join(f"{share:.0%} {kind}" for kind, share in shares))
       if ours and args.warm and (warm := measure("step_gear", job | {"steps": 1})):
         print(f"    with a warm cache, {start_up(warm, ours['step'])}")
-      if ours and args.uneven and (uneven := measure("step_gear", job | {"uneven": True})):
-        print(f"  uneven   {summary(uneven)}: {uneven['step'] / ours['step']:.2f} times the time")
+      if ours and args.uneven and (even := measure("step_gear", job | {"uneven": True})):
+        uneven = even | medians(even["uneven"])
+        ratio = uneven["step"] / even["step"]
+        print(f"  uneven   {summary(uneven)}: {ratio:.2f} times the even steps between them")
       peers = [] if args.alone else [("TRL", sys.executable, c) for c in args.trl or [{}]]
       if args.tunix_python:
         peers += [("Tunix", args.tunix_python, changes) for changes in args.tunix or [{}]]

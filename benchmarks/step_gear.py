@@ -1,10 +1,13 @@
 """Our side of `benchmarks.step`: the training loop's own step, with a clock on the prefill."""
 
+import copy
+import itertools
 import json
 import resource
 import sys
 import time
 import timeit
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +30,8 @@ def matmul_peak() -> float:
   return 2 * size**3 / min(times)
 
 
-def stop_unevenly(G: int, mean: int) -> int:
-  """Makes each group's first completion 4 times the mean, and the rest short. Gives its length."""
+def stopping_unevenly(G: int, mean: int) -> Callable:
+  """A `sampler.decode` by which a group's first completion has 4 times the mean length."""
   rest = (G - 4) * mean
   length_G = jnp.array([4 * mean, *((rest + g) // (G - 1) for g in range(G - 1))])
 
@@ -38,19 +41,23 @@ def stop_unevenly(G: int, mean: int) -> int:
     done_BxG = length_BxG == length_G[state.place_BxG % G]
     return own, state.replace(length_BxG=length_BxG, done_BxG=done_BxG)
 
-  sampler.decode = stopping
-  return 4 * mean
+  return stopping
 
 
 def main(job: dict) -> dict:
   B, P, G, R = (job[n] for n in ("prompts", "prompt_tokens", "completions", "completion_tokens"))
   config = load_config("default", job["overrides"])
   config.model.name, config.data.train = job["model"], f"{job['folder']}/problems.jsonl"
-  limit = stop_unevenly(G, R) if job.get("uneven") else R
-  config.rollout.update(group_size=G, max_new_tokens=limit, ignore_eos=True)
+  config.rollout.update(group_size=G, max_new_tokens=R, ignore_eos=True)
   config.train.prompts_per_step, config.data.max_prompt_tokens = B, P
   run = Run.build(checked(config), Pretrained(job["model"]))
-  state, steps, prefills, prefill = run.state(), [], [], sampler.prefill
+  state, prefills, prefill = run.state(), [], sampler.prefill
+  kinds = {"steps": (run, sampler.decode)}
+  if job.get("uneven"):  # In turn with even steps, because a machine's speed drifts.
+    config = copy.deepcopy(config)
+    config.rollout.max_new_tokens = 4 * R
+    kinds["uneven"] = Run.build(checked(config), run.model), stopping_unevenly(G, R)
+  steps = {kind: [] for kind in kinds}
 
   def timed_prefill(*args):
     start = time.perf_counter()
@@ -59,19 +66,19 @@ def main(job: dict) -> dict:
     return result
 
   sampler.prefill, loading = timed_prefill, time.time() - job["launched"]
-  for step in range(1, job["steps"] + 1):
-    scores, _ = loop.train_step(run, state, step)
+  for step, kind in itertools.product(range(1, job["steps"] + 1), kinds):
+    own, sampler.decode = kinds[kind]
+    scores, _ = loop.train_step(own, state, step)
     assert scores["completion_tokens"] == R and not scores["skipped"], scores
     times = {"prefill": sum(prefills), "decode": scores["sample_seconds"] - sum(prefills)}
     times |= {"reward": scores["score_seconds"], "update": scores["update_seconds"]}
-    steps.append(times | {"step": scores["step_seconds"]})
+    steps[kind].append(times | {"step": scores["step_seconds"]})
     prefills.clear()
 
   shares = operations.shares(lambda: loop.train_step(run, state, 1)) if job["profile"] else {}
   device = jax.devices()[0]
   host = {"peak_bytes_in_use": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
-  return {
-    "steps": steps,
+  return steps | {
     "loading": loading,
     "shares": shares,
     "memory": (device.memory_stats() or host)["peak_bytes_in_use"],
