@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from gear_jax import shapes
-from gear_jax.model import rows
+from gear_jax.model import deltanet, rows
 from gear_jax.rewards import gear
 from gear_jax.sampling import sampler
 from gear_jax.training import batches, optimiser, update
@@ -61,12 +61,15 @@ def sampling(plan):
   inputs = placeholders(layout, inputs, "batch")
   cache, state = sampler.prefill.eval_shape(model, *inputs, G, R, R)
 
-  def place(x):  # Keys and values, a recurrent state, or the tail of a convolution.
-    recurrent = x.ndim == 6 and x.shape[3:] != (G, R, model.arch.head_width)
-    before = (None, None) if x.shape[3] == model.arch.delta_taps - 1 else (None,)
-    return placeholders(layout, x, None, "batch", *(before if recurrent else ()), "heads")
+  def place(entry):
+    if not isinstance(entry, deltanet.State):
+      return placeholders(layout, entry, None, "batch", "heads")
+    return deltanet.State(
+      placeholders(layout, entry.memory_Nxkxv, None, "batch", None, "heads"),
+      placeholders(layout, entry.ring, None, "batch", None, None, "features"),
+    )
 
-  prompt, own = jax.tree.map(place, (cache.prompt, cache.own))
+  prompt, own = (list(map(place, entries)) for entries in (cache.prompt, cache.own))
   shared_B, state = placeholders(layout, (cache.shared_B, state), "batch")
   cache = cache.replace(shared_B=shared_B, prompt=prompt, own=[])
   until, rules = placeholders(layout, np.int32(0)), sampler.Rules(G, stop_ids=(0,))

@@ -8,7 +8,7 @@ from benchmarks import models
 from gear_jax.cli import main
 from gear_jax.config import load_config
 from gear_jax.model import architecture
-from gear_jax.training import plan
+from gear_jax.training import memory, plan
 from tests import engine, programs
 
 
@@ -52,6 +52,19 @@ def test_memory_is_linear_in_length(model_folder):
 
   half, whole = measured(1), measured(2)
   assert whole < min(2.1 * half, 2**31)
+
+
+def test_shorter_rows_keep_more_in_the_same_memory(tmp_path):
+  folder = models.write_config(tmp_path, "Qwen3-4B")
+  fit = planned(folder, {"fsdp": 8}, 16384, 8192, "auto")
+  longest = 16384 + 8 * 8192
+  assert fit.keep(longest) == fit.rt.keep == "nothing"
+  assert [fit.keep(longest // n) for n in (4, 32)] == ["mixers", "matmuls"]
+  for length in range(4096, longest, 4096):
+    kept = length * memory.kept_per_token(fit.model, fit.keep(length))
+    others = fit.total("update") - fit.parts()["update"]["kept activations"]
+    assert others + kept <= fit.chip.comfortable
+  assert planned(folder, {"fsdp": 8}, 16384, 8192, "nothing").keep(64) == "nothing"
 
 
 def test_a_config_that_does_not_fit_is_told_what_to_change(tmp_path, capsys):

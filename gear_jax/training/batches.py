@@ -1,6 +1,6 @@
 """A step's lessons, laid out on the host as the arrays of its forward and backward passes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import flax.struct
@@ -26,6 +26,7 @@ class Passes(NamedTuple):
   prompts: int  # On each device.
   completions: int
   limit: int  # The longest that a completion can be.
+  keep: Callable[[int], str] | None = None  # For a row's length. Without it, the runtime's.
 
 
 class Batch(flax.struct.PyTreeNode):
@@ -38,6 +39,7 @@ class Batch(flax.struct.PyTreeNode):
   reference_logp_BxGxR: Any = None
   old_value_BxGxR: Any = None
   return_BxGxR: Any = None
+  keep: str = flax.struct.field(pytree_node=False, default="")  # In place of the runtime's.
 
 
 def lay_out(
@@ -70,4 +72,5 @@ def lay_out(
         own = b, g, slice(len(c.ids_R))
         share[own] = c.drawn_R / max(tokens if per_token else sequences * c.drawn_R.sum(), 1)
         logp[own], advantage[own] = c.logp_R, lot.advantage_G[g]
-    yield Batch(packed, share, logp, advantage)
+    keep = passes.keep(packed.token_BxT.shape[1]) if passes.keep else ""
+    yield Batch(packed, share, logp, advantage, keep=keep)

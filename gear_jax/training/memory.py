@@ -13,6 +13,7 @@ from gear_jax import shapes
 from gear_jax.model import attention, decoder, feedforward, rows
 from gear_jax.model.architecture import ATTENTION, DELTANET, Architecture, Weight
 from gear_jax.model.decoder import Decoder
+from gear_jax.model.kernels import delta_rule
 from gear_jax.model.sharding import Layout
 from gear_jax.sampling import sampler, seats
 from gear_jax.training.batches import Passes
@@ -38,12 +39,6 @@ def update(model: Decoder, lora_rank: int, prompt: int, passes: Passes, several:
   tokens, size = passes.prompts * (P + C), rt.activations.itemsize
   stream = tokens * arch.width / layout.shards("stream")
   mixers, mlp = _widths(model)
-  kept = 0.0
-  for mixer, (inputs, output) in mixers.items():
-    per_layer = stream + tokens * output * (rt.keep != "nothing")
-    per_layer += (tokens * (inputs + mlp) + stream) * (rt.keep == "matmuls")
-    kept += arch.count(mixer) * per_layer
-
   logits = passes.prompts * min(C / layout.shards("tokens"), decoder.LOGIT_TOKENS)
   logits *= 4 * arch.vocabulary / layout.shards("features", arch.vocabulary)
   whole = tokens * arch.width / layout.shards("tokens")
@@ -52,10 +47,23 @@ def update(model: Decoder, lora_rank: int, prompt: int, passes: Passes, several:
   gathered = _gathered(model)
   return {
     "gradients": 4 * sum(_elements(model.trainable(lora_rank), layout).values()) * (1 + several),
-    "kept activations": size * kept,
+    "kept activations": tokens * kept_per_token(model, rt.keep),
     "working memory": max(layer + 6 * gathered["layers"], 2 * logits + size * stream)
     + (6 if not lora_rank else 2) * gathered["head"],
   }
+
+
+def kept_per_token(model: Decoder, keep: str) -> float:
+  """What the forward pass leaves for the backward pass."""
+  stream, (mixers, mlp) = model.arch.width / model.rt.layout.shards("stream"), _widths(model)
+  elements = 0.0
+  for mixer, (inputs, output) in mixers.items():
+    per_layer = (
+      stream + output * (keep != "nothing") + (inputs + mlp + stream) * (keep == "matmuls")
+    )
+    elements += model.arch.count(mixer) * per_layer
+  states = _states(model) / delta_rule.longest_span(model.rt) * (keep != "nothing")
+  return model.rt.activations.itemsize * elements + states
 
 
 def sampling(model: Decoder, lora_rank: int, prompt: int, passes: Passes) -> Parts:
@@ -67,8 +75,7 @@ def sampling(model: Decoder, lora_rank: int, prompt: int, passes: Passes) -> Par
   copied = {} if lora_rank and layout.mesh.size == 1 else _elements(arch.weights(), layout)
   keys = attention.key_heads(arch, rt) * arch.head_width / layout.shards("heads", arch.heads)
   per_token = 2 * keys * _operand(model) * arch.count(ATTENTION)
-  state = arch.delta_value_heads / layout.shards("heads", arch.delta_value_heads)
-  state *= 4 * arch.delta_key_width * arch.delta_value_width * arch.count(DELTANET)
+  state = _states(model)
 
   mixers, mlp = _widths(model)
   widest = max(mlp, *(2 * sum(mixers[mixer]) for mixer in arch.mixers))
@@ -104,6 +111,13 @@ def _widths(model: Decoder) -> tuple[dict[str, tuple[float, float]], float]:
     DELTANET: (2 * (arch.delta_key_heads * arch.delta_key_width + values) / delta, values / delta),
   }
   return mixers, 2 * arch.mlp_width / layout.shards("features") / layout.shards("tokens")
+
+
+def _states(model: Decoder) -> float:
+  """Of all DeltaNet layers, for one sequence."""
+  arch = model.arch
+  heads = arch.delta_value_heads / model.rt.layout.shards("heads", arch.delta_value_heads)
+  return 4 * heads * arch.delta_key_width * arch.delta_value_width * arch.count(DELTANET)
 
 
 def _dispatch(model: Decoder, tokens: int) -> float:

@@ -79,6 +79,13 @@ class Plan:
   def peak(self) -> float:
     return max(self.total("sampling"), self.total("update"))
 
+  def keep(self, length: int) -> str:
+    """`train.keep` for a pass whose rows have this length. Short rows can afford to keep more."""
+    spare = max(self.chip.comfortable - self.total("update"), 0)
+    room = (spare + self.parts()["update"]["kept activations"]) / (self.passes.prompts * length)
+    fit = (keep for keep in _keeps(self.config) if memory.kept_per_token(self.model, keep) <= room)
+    return next(fit, self.rt.keep)
+
 
 def make(
   config: ConfigDict, arch: Architecture, rt: runtime.Runtime, prompt: int, chip: Chip
@@ -104,9 +111,8 @@ def make(
     enough = chip.comfortable if least <= chip.comfortable else 1.05 * least
     return next(plan for plan in plans if plan.total(phase) <= enough)
 
-  keeps = ["matmuls", "mixers", "nothing"] if train.keep == "auto" else [train.keep]
   lots = splits(G, train.completions_at_once)
-  best = first_to_fit("update", [plan(lot, keep) for lot in lots for keep in keeps])
+  best = first_to_fit("update", [plan(lot, keep) for lot in lots for keep in _keeps(config)])
   counts = splits(share, rollout.prompts_at_once)
   return first_to_fit("sampling", [dataclasses.replace(best, decoded=count) for count in counts])
 
@@ -197,6 +203,11 @@ def update_flops(arch: Architecture, P: int, G: int, R: int, lots: int = 1) -> f
   per_pair = 2 * arch.heads * arch.head_width * arch.count(ATTENTION)
   head = G * R * arch.vocabulary * arch.width
   return 6 * ((lots * P + G * R) * per_token + pairs * per_pair + head)
+
+
+def _keeps(config: ConfigDict) -> list[str]:
+  """The fastest first."""
+  return ["matmuls", "mixers", "nothing"] if config.train.keep == "auto" else [config.train.keep]
 
 
 def _group_size(config: ConfigDict) -> int:

@@ -107,7 +107,8 @@ class Run:
     temperature = 1.0 if train.objective == "sft" else rollout.temperature
     method = update.Method(train.objective, temperature, train.kl, train.minibatches, train.epochs)
     sampling = datasets, curriculum, teacher, roller, examiner
-    return cls(config, model, fit.rt, *sampling, method, fit.passes, optimiser)
+    passes = fit.passes._replace(keep=fit.keep)
+    return cls(config, model, fit.rt, *sampling, method, passes, optimiser)
 
   def state(self, checkpoints: Checkpoints | None = None) -> State:
     """The newest checkpoint, on this run's devices, or else the base model."""

@@ -45,6 +45,7 @@ def batch_gradient(
   trained: Params, model: Decoder, batch: Batch, method: Method
 ) -> tuple[Params, objectives.Terms]:
   """This batch's share of the gradient, and of what else is measured."""
+  model = model.replace(rt=dataclasses.replace(model.rt, keep=batch.keep or model.rt.keep))
 
   def loss(trained: Params) -> tuple[jax.Array, objectives.Terms]:
     policy = model.replace(params=model.params | trained)

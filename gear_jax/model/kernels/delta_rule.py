@@ -47,6 +47,10 @@ def step(rt: Runtime, state_kxv: jax.Array, token: Tokens) -> tuple[jax.Array, j
   return state_kxv, fade_1 * asked_v + jnp.sum(q_k * k_k, -1, keepdims=True) * error_v
 
 
+def longest_span(rt: Runtime) -> int:
+  return CHUNK * (4 if rt.platform == "cpu" else 64)
+
+
 def chunked(
   rt: Runtime, start_BxNxkxv: jax.Array, tokens: Tokens, restart_BxT: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
@@ -56,7 +60,7 @@ def chunked(
   backward pass keeps one state per span.
   """
   B, T = restart_BxT.shape
-  per_span = math.gcd(T // CHUNK, 4 if rt.platform == "cpu" else 64)
+  per_span = math.gcd(T, longest_span(rt)) // CHUNK
 
   def to_spans(x_BxTxN: jax.Array) -> jax.Array:  # [spans, chunks, B, N, c, ...]
     x = x_BxTxN.reshape(B, -1, per_span, CHUNK, *x_BxTxN.shape[2:])
@@ -66,6 +70,7 @@ def chunked(
   recomputed = jax.checkpoint(functools.partial(_span, rt, start_BxNxkxv), prevent_cse=False)
 
   def span(state: jax.Array, inputs: tuple) -> tuple[jax.Array, jax.Array]:
+    # Without the name, the layer's backward pass would run every span just to find these states.
     return recomputed(checkpoint_name(state, "mixer"), inputs)
 
   state, out = lax.scan(span, start_BxNxkxv, (jax.tree.map(to_spans, tokens), restarts))
