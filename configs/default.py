@@ -70,7 +70,7 @@ def get_config() -> ConfigDict:
   train.imitate = "traces"  # For sft: worked traces; quotes of the evidence; or own right answers.
   # The rest trade memory for speed, and leave the gradient as it is.
   train.prompts_at_once = 1  # On each device, in one forward and backward pass.
-  train.completions_at_once = 0  # Of each prompt, which is then run once for each lot. 0 is all.
+  train.completions_at_once = 0  # At full length; more if shorter. The prompt runs once per lot.
   train.keep = "auto"  # For the backward pass: matmuls, mixers or nothing. auto is what fits.
   train.offload = False  # Keep the optimiser's moments in host memory.
 

@@ -27,15 +27,15 @@ def lessons(count=3):
   return made
 
 
-def gradient_of(model, trained, prompts=1, completions=3):
-  laid_out = batches.lay_out(model, lessons(), batches.Passes(prompts, completions, 20), False)
+def gradient_of(model, trained, *passes):
+  laid_out = batches.lay_out(model, lessons(), batches.Passes(*passes or (1, 3, 20)), False)
   return update.gradient(model, trained, list(laid_out), update.Method(temperature=0.7))
 
 
-def gradient(folder, mesh=None, prompts=1, completions=3, **runtime):
-  model = engine.decoder(folder, mesh, **runtime)
+def gradient(folder, mesh=None, prompts=1, completions=3, group=0, **runtime):
+  model, passes = engine.decoder(folder, mesh, **runtime), (prompts, completions, 20, group)
   with jax.transfer_guard("disallow"):
-    grads, scores = gradient_of(model.replace(params={}), model.params, prompts, completions)
+    grads, scores = gradient_of(model.replace(params={}), model.params, *passes)
   assert all(
     grads[name].sharding.is_equivalent_to(x.sharding, x.ndim) for name, x in model.params.items()
   )
@@ -66,6 +66,7 @@ def test_the_gradient_is_that_of_the_mean_over_sequences(model_folder):
     {"prompts": 2},
     {"prompts": 8},
     {"completions": 1},  # Each sequence with a prompt of its own.
+    {"completions": 1, "group": 3},  # The two short ones together.
     {"completions": 2, "prompts": 2, "mesh": {"fsdp": 4}},
     {"mesh": {"data": 4}},
     {"keep": "nothing"},
@@ -75,6 +76,28 @@ def test_the_gradient_is_that_of_the_mean_over_sequences(model_folder):
 )
 def test_the_gradient_does_not_depend_on_how_the_step_is_cut(model_folder, settings):
   engine.assert_close(gradient(model_folder(), **settings), plain_gradient(model_folder()))
+
+
+@pytest.mark.parametrize(
+  ("family", "room", "lots"),
+  [
+    ("llama", 1, [[256], [200, 50], [130, 10, 100]]),
+    ("qwen3_5", 1, [[256], [200], [130, 10], [100, 50]]),  # Each starts at a multiple of 64.
+    ("llama", 2, [[256, 200, 50], [130, 10, 100]]),
+    ("llama", 6, [[130, 256, 10, 200, 100, 50]]),
+  ],
+)
+def test_short_completions_share_the_room_of_a_long_one(model_folder, family, room, lots):
+  lengths = [130, 256, 10, 200, 100, 50]
+  group = [sampler.Completion(*np.ones((3, n), int), True) for n in lengths]
+  lesson = batches.Lesson(np.ones(9, int), group, np.array(lengths))
+  passes = batches.Passes(1, room, 256, 6, keep=lambda length: f"for {length}")
+  laid_out = list(batches.lay_out(engine.decoder(model_folder(family)), [lesson], passes, False))
+  assert sorted([n for n in b.rows.length_BxG[0] if n] for b in laid_out) == sorted(lots)
+  for batch in laid_out:
+    assert batch.rows.target_BxC.shape[1] <= 256 * room
+    assert batch.keep == f"for {batch.rows.token_BxT.shape[1]}"
+    np.testing.assert_array_equal(batch.advantage_BxGxR[..., 0], batch.rows.length_BxG)
 
 
 MESHES = [{axis: 8} for axis in ("data", "fsdp", "expert", "context", "tensor")] + [

@@ -24,9 +24,14 @@ class Passes(NamedTuple):
   """How a step is cut into forward and backward passes."""
 
   prompts: int  # On each device.
-  completions: int
+  completions: int  # That a row has room for at their longest.
   limit: int  # The longest that a completion can be.
+  group: int = 0  # Up to this many share a row if they are short enough.
   keep: Callable[[int], str] | None = None  # For a row's length. Without it, the runtime's.
+
+  @property
+  def seats(self) -> int:
+    return max(self.completions, self.group)
 
 
 class Batch(flax.struct.PyTreeNode):
@@ -49,13 +54,9 @@ def lay_out(
 
   Rows of like length go together. Fillers, which carry no loss, square the last batch.
   """
-  G, shards = passes.completions, model.rt.layout.shards("batch")
+  G, shards = passes.seats, model.rt.layout.shards("batch")
   drawn = [c.drawn_R.sum() for lesson in lessons for c in lesson.completions]
-  lots = [
-    Lesson(prompt_P, completions[g : g + G], advantage_G[g : g + G])
-    for prompt_P, completions, advantage_G in lessons
-    for g in range(0, len(completions), G)
-  ]
+  lots = [lot for lesson in lessons for lot in _lots(lesson, passes, model.alignment)]
   B = min(passes.prompts * shards, shapes.round_up(len(lots), shards))
   lengths = [len(lot.prompt_P) + sum(len(c.ids_R) for c in lot.completions) for lot in lots]
   tokens, sequences = sum(drawn), np.count_nonzero(drawn)
@@ -74,3 +75,20 @@ def lay_out(
         logp[own], advantage[own] = c.logp_R, lot.advantage_G[g]
     keep = passes.keep(packed.token_BxT.shape[1]) if passes.keep else ""
     yield Batch(packed, share, logp, advantage, keep=keep)
+
+
+def _lots(lesson: Lesson, passes: Passes, align: int) -> list[Lesson]:
+  """Each lot repeats the prompt, so completions go, longest first, to the first that has room."""
+  room = passes.completions * shapes.round_up(passes.limit, align)
+  size_G = np.array([shapes.round_up(len(c.ids_R), align) for c in lesson.completions])
+  lots: list[list[int]] = []
+  for g in np.argsort(-size_G, stable=True).tolist():
+    roomy = (lot for lot in lots if len(lot) < passes.seats and size_G[[*lot, g]].sum() <= room)
+    if lot := next(roomy, None):
+      lot.append(g)
+    else:
+      lots.append([g])
+  return [
+    Lesson(lesson.prompt_P, [lesson.completions[g] for g in lot], lesson.advantage_G[lot])
+    for lot in map(sorted, lots)
+  ]

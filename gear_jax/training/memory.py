@@ -42,8 +42,12 @@ def update(model: Decoder, lora_rank: int, prompt: int, passes: Passes, several:
   logits = passes.prompts * min(C / layout.shards("tokens"), decoder.LOGIT_TOKENS)
   logits *= 4 * arch.vocabulary / layout.shards("features", arch.vocabulary)
   whole = tokens * arch.width / layout.shards("tokens")
-  layer = max(_BACKWARD[mixer] * sum(mixers[mixer]) for mixer in arch.mixers)
-  layer = size * (tokens * (layer + 2 * mlp) + 8 * whole) + 2 * _dispatch(model, tokens)
+  mixing = {mixer: tokens * sum(widths) for mixer, widths in mixers.items()}
+  if rt.attention == "cudnn":  # It is given every seat of a row at full length.
+    spare = passes.prompts * (passes.seats - passes.completions) * passes.limit
+    mixing[ATTENTION] += spare * mixers[ATTENTION][0]
+  layer = max(_BACKWARD[mixer] * mixing[mixer] for mixer in arch.mixers)
+  layer = size * (layer + 2 * tokens * mlp + 8 * whole) + 2 * _dispatch(model, tokens)
   gathered = _gathered(model)
   return {
     "gradients": 4 * sum(_elements(model.trainable(lora_rank), layout).values()) * (1 + several),

@@ -103,7 +103,7 @@ def make(
   def plan(completions: int, keep: str) -> Plan:
     model = Decoder({}, arch, dataclasses.replace(rt, keep=keep), arch.vocabulary)
     rows = min(train.prompts_at_once, share * math.ceil(G / completions))
-    passes = Passes(rows, completions, rollout.max_new_tokens)
+    passes = Passes(rows, completions, rollout.max_new_tokens, G)
     return Plan(config, chip, model, prompt, passes, 1, frozen)
 
   def first_to_fit(phase: str, plans: list[Plan]) -> Plan:
