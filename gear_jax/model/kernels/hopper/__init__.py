@@ -26,7 +26,7 @@ def launch(
     grid=tuple(grid.values()),
     grid_names=tuple(grid),
     compiler_params=plgpu.CompilerParams(approx_math=True),
-    interpret=plgpu.InterpretGPUParams() if rt.interpret else None,
+    interpret=plgpu.InterpretGPUParams(detect_races=True) if rt.interpret else None,
   )
 
 

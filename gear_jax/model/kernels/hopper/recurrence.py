@@ -92,13 +92,14 @@ def _walk(
       write_vxc = given[...].astype(jnp.float32) + (held_vxc if backward else -held_vxc)
       plgpu.wait_smem_to_gmem(0, wait_read_only=True)
       state_out[...], write_out[...] = s_vxk.astype(dtype), write_vxc.astype(dtype)
-      plgpu.commit_smem()
+      s_vxk *= fade[b, n, i]
+      if backward:
+        s_vxk += extra[0][...].astype(jnp.float32)
+      plgpu.commit_smem()  # Also keeps the reads above ahead of the next copies into their slot.
       plgpu.copy_smem_to_gmem(state_out, states.at[i, *own])
       plgpu.copy_smem_to_gmem(write_out, writes.at[i, *own])
-      s_vxk *= fade[b, n, i]
       if not backward:
         return hopper.product(write_vxc.astype(dtype), tell, s_vxk)
-      s_vxk += extra[0][...].astype(jnp.float32)
       return restarted(i, hopper.product((-write_vxc).astype(dtype), tell, s_vxk))
 
     def block(shape: tuple[int, int], row: Any) -> Any:
