@@ -14,7 +14,7 @@ import gear_jax
 from gear_jax.cli import main
 from gear_jax.errors import UserError
 from gear_jax.sampling import sampler
-from gear_jax.training import update
+from gear_jax.training import loop, update
 from tests import engine, runs, tiny
 
 pytestmark = pytest.mark.slow
@@ -207,12 +207,15 @@ def test_a_workdir_can_be_reported(finished, tmp_path):
 
 
 def test_no_checkpoint_gets_ahead_of_a_log_that_cannot_be_written(
-  model_folder, problems_file, tmp_path
+  model_folder, problems_file, tmp_path, monkeypatch
 ):
-  def block_the_next(lines):
-    (tmp_path / "rollouts" / f"train-{len(lines) + 1:06}.jsonl.gz" / "taken").mkdir(parents=True)
+  def train_step(run, state, step, train_step=loop.train_step):
+    if step == 2:
+      (tmp_path / "rollouts" / "train-000002.jsonl.gz" / "taken").mkdir(parents=True)
+    return train_step(run, state, step)
 
+  monkeypatch.setattr(loop, "train_step", train_step)
   config = runs.config(model_folder(), problems_file, checkpoint__every=1)
   with pytest.raises(OSError, match="train-000002"):
-    gear_jax.train(config, tmp_path, on_step=block_the_next)
+    gear_jax.train(config, tmp_path)
   assert runs.saved_steps(tmp_path) == [line["step"] for line in runs.lines(tmp_path)] == [1]
