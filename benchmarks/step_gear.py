@@ -35,8 +35,9 @@ def stopping_unevenly(G: int, mean: int) -> Callable:
   rest = (G - 4) * mean
   length_G = jnp.array([4 * mean, *((rest + g) // (G - 1) for g in range(G - 1))])
 
-  def stopping(*args, decode=sampler.decode):
-    own, state = decode(*args)
+  def stopping(model, cache, own, state, until, rules, decode=sampler.decode):
+    until = jnp.minimum(until, length_G[length_G > state.index].min())
+    own, state = decode(model, cache, own, state, until, rules)
     length_BxG = jnp.minimum(state.length_BxG, length_G[state.place_BxG % G])
     done_BxG = length_BxG == length_G[state.place_BxG % G]
     return own, state.replace(length_BxG=length_BxG, done_BxG=done_BxG)

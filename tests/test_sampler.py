@@ -26,6 +26,9 @@ class Scripted(flax.struct.PyTreeNode):
   def prefill(self, packed, count, capacity):
     return Cache(packed.shared_B, [], [])
 
+  def select(self, cache, take):
+    return cache
+
   def step(self, cache, token_BxG, index):
     return jnp.zeros(token_BxG.shape)[..., None] + self.logits_RxV[index], cache
 
@@ -159,6 +162,22 @@ def test_retiring_finished_completions_changes_no_sample(model_folder, mesh, mon
   engine.assert_close(run(), whole)
   assert batches[-1][0] == (mesh.get("data", 1), 1)
   assert all(shards == batches[0][1] for _, shards in batches)
+
+
+def test_a_batch_shrinks_as_soon_as_the_rest_fit(monkeypatch):
+  monkeypatch.setattr(sampler, "FIRST_CAPACITY", 1024)
+  model, calls = Scripted(jnp.zeros((1024, tiny.VOCAB)), engine.runtime_for()), []
+
+  def decode(model, cache, own, state, *args, decode=sampler.decode):
+    calls.append((int(state.index), state.done_BxG.size))
+    return decode(model, cache, own, state, *args)
+
+  monkeypatch.setattr(sampler, "decode", decode)
+  (group,) = sampler.sample(model, [[4]], [(0, 0, 0)], sampler.Rules(8, stop_ids=(0, 1, 2)), 1024)
+  *_, third, second, longest = sorted(len(completion.ids_R) for completion in group)
+  assert sampler.PATIENCE < third < second < longest
+  began = {size: index for index, size in reversed(calls)}
+  assert began == {8: 0, 2: third, 1: second}
 
 
 def test_greedy_decoding_equals_the_reference(model_folder):

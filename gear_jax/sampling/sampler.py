@@ -18,11 +18,12 @@ from gear_jax.model.decoder import Cache, Decoder
 from gear_jax.model.sharding import to_host
 from gear_jax.sampling.budget import Budget
 from gear_jax.sampling.draw import draw
-from gear_jax.sampling.seats import Seats
+from gear_jax.sampling.seats import Seats, can_shrink
 
 # The completions' cache starts this small and doubles, so that little empty cache is ever read.
 FIRST_CAPACITY = 256
-STRETCH = 64  # Tokens between two looks at which completions have finished.
+STRETCH = 256  # The most tokens in one call, which cannot be interrupted.
+PATIENCE = 64  # Tokens before a batch may shrink. Short completions would not repay the compiling.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,20 +106,21 @@ def _sample_batch(
   capacity = min(FIRST_CAPACITY, R)
   cache, state = prefill(model, shared, last_B, filler_B, seed_Bx3, rules.count, capacity, R)
   ended: dict[int, Completion] = {}
-  until = 0
+  index = 0
   while True:
-    until = min(until + STRETCH, capacity, limit)
-    end = layout.put(np.int32(until))
-    own, state = decode(model, cache.replace(own=[]), cache.own, state, end, rules)
+    until = layout.put(np.int32(min(index + STRETCH, capacity, limit)))
+    own, state = decode(model, cache.replace(own=[]), cache.own, state, until, rules)
     cache = cache.replace(own=own)
     del own
-    if until == limit or (done_BxG := to_host(state.done_BxG)).all():
+    index, done_BxG = to_host((state.index, state.done_BxG))
+    if index == limit or done_BxG.all():
       break
-    if seats := Seats.fewer(layout, done_BxG):
+    if can_shrink(layout, done_BxG):
+      seats = Seats.fewer(layout, done_BxG)
       ended |= _completions(state)  # Those that go on are replaced later.
       cache = model.select(cache, seats.take)
       state = jax.tree.map(lambda x, take=seats.take: take(x, 0, 1) if x.ndim else x, state)
-    if until == capacity:
+    if index == capacity:
       capacity = min(2 * capacity, R)
       cache = cache.replace(own=_grow(model, cache.own, capacity))
 
@@ -175,7 +177,7 @@ def decode(
   until: jax.Array,
   rules: Rules,
 ) -> tuple[list[Any], State]:
-  """Decodes up to token `until`, or until every completion has stopped."""
+  """Decodes up to token `until`, or until so many have stopped that the batch can shrink."""
 
   def key_of(stream_4: jax.Array) -> jax.Array:
     return functools.reduce(jax.random.fold_in, stream_4[1:], jax.random.key(stream_4[0]))
@@ -210,7 +212,9 @@ def decode(
     )
 
   def unfinished(carry: tuple[list[Any], State]) -> jax.Array:
-    return (carry[1].index < until) & ~carry[1].done_BxG.all()
+    index, done_BxG = carry[1].index, carry[1].done_BxG
+    shrinking = (index >= PATIENCE) & can_shrink(model.rt.layout, done_BxG)
+    return (index < until) & ~done_BxG.all() & ~shrinking
 
   own, state = lax.while_loop(unfinished, next_token, (own, state))
   return own, _by_batch(model, state)

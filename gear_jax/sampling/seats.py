@@ -1,7 +1,7 @@
 """Retiring finished completions, so that a few long ones do not pay for a whole batch."""
 
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +20,10 @@ class Seats(NamedTuple):
   sample_Bxg: jax.Array  # Of each prompt that stays.
 
   @classmethod
-  def fewer(cls, layout: Layout, done_BxG: np.ndarray) -> Self | None:
-    """None unless those that have not finished fit a smaller batch."""
+  def fewer(cls, layout: Layout, done_BxG: np.ndarray) -> Self:
     done_SxbxG = done_BxG.reshape(layout.shards("batch"), -1, done_BxG.shape[1])
     prompt_Sxb = _staying(np.asarray(done_SxbxG.all(-1)))
     sample_Bxg = _staying(np.concatenate(np.take_along_axis(done_SxbxG, prompt_Sxb[..., None], 1)))
-    if sample_Bxg.size == done_BxG.size:
-      return None
     return cls(*layout.put((prompt_Sxb, sample_Bxg), "batch"))
 
   def take(self, x: jax.Array, prompts: int, samples: int | None = None) -> jax.Array:
@@ -36,11 +33,25 @@ class Seats(NamedTuple):
     return x if samples is None else _take_each(x, self.sample_Bxg, prompts, samples)
 
 
+def can_shrink(layout: Layout, done_BxG: Any) -> Any:
+  """Whether those that have not finished fit a smaller batch. For the host and the devices."""
+  done_Sxb = done_BxG.all(-1).reshape(layout.shards("batch"), -1)
+  return _can_cut(done_Sxb, done_Sxb.shape[1]) | _can_cut(done_BxG, done_BxG.shape[1])
+
+
+def _cut(size: int) -> int:
+  return -(-size // SHRINK)
+
+
+def _can_cut(done_MxN: Any, size: int) -> Any:
+  return size > 1 and (~done_MxN).sum(-1).max() <= _cut(size)
+
+
 def _staying(done_MxN: np.ndarray) -> np.ndarray:
   """In each row, and in order, the indices of the unfinished and of as few others as can be."""
-  size, needed = done_MxN.shape[1], (~done_MxN).sum(-1).max()
-  while size > 1 and (smaller := -(-size // SHRINK)) >= needed:
-    size = smaller
+  size = done_MxN.shape[1]
+  while _can_cut(done_MxN, size):
+    size = _cut(size)
   return np.sort(np.argsort(done_MxN, stable=True)[:, :size]).astype(np.int32)
 
 
