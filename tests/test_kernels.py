@@ -122,8 +122,8 @@ def test_merging_attention_parts_keeps_weight_and_derivative(score, weight, monk
   assert jax.jit(jax.value_and_grad(output))(score) == pytest.approx(expected, abs=1e-4)
 
 
-def recurrent(start, tokens):
-  step = functools.partial(delta_rule.step, engine.runtime_for())
+def recurrent(start, tokens, **runtime):
+  step = functools.partial(delta_rule.step, engine.runtime_for(**runtime))
   state, out = lax.scan(step, start, jax.tree.map(lambda x: x.swapaxes(0, 1), tokens))
   return state, out.swapaxes(0, 1)
 
@@ -152,8 +152,12 @@ def test_the_chunked_delta_rule_equals_the_recurrence(case):
   engine.assert_close(*(with_gradients(rule, start, tokens) for rule in (chunked, recurrent)))
 
 
+def test_an_accelerators_delta_step_equals_the_cpus():
+  engine.assert_close(*(recurrent(*delta_inputs(), platform=name) for name in ("gpu", "cpu")))
+
+
 def test_the_inverse_is_exact_on_identical_keys():
-  inverse = delta_rule.unit_lower_inverse(engine.runtime_for(), jnp.ones((64, 64)))
+  inverse = delta_rule.unit_lower_inverse(jnp.ones((64, 64)))
   np.testing.assert_array_equal(inverse, np.eye(64) - np.eye(64, k=-1))
   start, t = delta_inputs()
   key = jnp.zeros_like(t.k).at[..., 0].set(1)
@@ -176,12 +180,14 @@ def test_a_lone_product_uses_its_own_layer(tokens, inputs):
   engine.assert_close(y, np.float64(x) @ np.float64(w[1].astype(jnp.bfloat16)).T)
 
 
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize(("P", "R", "index"), [(768, 512, 300), (192, 96, 0)])
-def test_reading_the_caches_equals_one_softmax(P, R, index):
+def test_reading_the_caches_equals_one_softmax(P, R, index, platform):
   q, *caches = normal((2, 2, 3, 2, 8), *[(2, 2, 2, P, 8)] * 2, *[(2, 2, 2, 3, R, 8)] * 2)
   shared = [P // 2, 0]
   read = jax.jit(attention.read, static_argnums=0)
-  out = read(engine.runtime_for(), q, caches[:2], jnp.array(shared), caches[2:], 1, index)
+  rt = engine.runtime_for(platform=platform)
+  out = read(rt, q, caches[:2], jnp.array(shared), caches[2:], 1, index)
   for b, head, g in np.ndindex(q.shape[:3]):
     k, v = (
       np.concatenate([far[1, b, head, : shared[b]], near[1, b, head, g, : index + 1]])

@@ -140,6 +140,20 @@ def test_decoding_equals_the_full_pass(model_folder, family, monkeypatch):
   engine.assert_close(np.array([[c.logp_R for c in group] for group in groups]), expected)
 
 
+@pytest.mark.slow
+def test_a_lone_completion_is_the_same_as_in_a_group(tmp_path):
+  """At widths where a CPU multiplies one token otherwise than eight."""
+  tiny.write_model(tmp_path, "qwen3_5", hidden_size=128, intermediate_size=192)
+  model = engine.decoder(
+    tmp_path, dtype="bfloat16", platform="cpu", attention="blocked", widen=True
+  )
+  model = model.replace(params={}).for_sampling(model.params)
+  alone, among = (
+    sampler.sample(model, [range(3, 70)], [(0, 0, 0)], sampler.Rules(G), 8)[0][0] for G in (1, 8)
+  )
+  engine.assert_close(dataclasses.astuple(alone), dataclasses.astuple(among), 1e-3)
+
+
 @pytest.mark.parametrize("mesh", [{}, {"data": 2, "tensor": 2}], ids=str)
 @pytest.mark.slow
 def test_retiring_finished_completions_changes_no_sample(model_folder, mesh, monkeypatch):

@@ -11,7 +11,6 @@ from jax.sharding import PartitionSpec
 from gear_jax.model import rotary
 from gear_jax.model.architecture import Architecture
 from gear_jax.model.kernels import blocked, cudnn, splash
-from gear_jax.model.kernels.hopper import cached
 from gear_jax.model.rows import Rows
 from gear_jax.model.runtime import Runtime, take, write
 from gear_jax.model.weights import Weights
@@ -93,12 +92,11 @@ def read(
 ) -> jax.Array:
   """One float32 softmax over both caches, merged from those over their stretches."""
   B, K, G, n, H = q_BxKxGxnxH.shape
-  attend = cached.attend if rt.hopper and cached.fits(H) else _stretches
   outs, log_totals = [], []
   for cache, length_M in (prompt, jnp.repeat(shared_B, K)), (own, jnp.full(B * K * G, index + 1)):
     keys, values = (lax.collapse(x, 1, x.ndim - 2) for x in cache)
     q_MxQxH = q_BxKxGxnxH.reshape(len(length_M), -1, H)
-    out_MxSxQxH, log_total_MxSxQ = attend(rt, q_MxQxH, keys, values, layer, length_M)
+    out_MxSxQxH, log_total_MxSxQ = _stretches(rt, q_MxQxH, keys, values, layer, length_M)
     outs.append(out_MxSxQxH.swapaxes(0, 1).reshape(-1, B, K, G, n, H))
     log_totals.append(log_total_MxSxQ.swapaxes(0, 1).reshape(-1, B, K, G, n, 1))
   share = jax.nn.softmax(jnp.concatenate(log_totals), axis=0)
@@ -119,7 +117,7 @@ def _stretches(
   keys, values = (take(x, layer).reshape(M * S, -1, H) for x in (keys_LxMxTxH, values_LxMxTxH))
   score = rt.alone(rt.by_transposed(rt.alone(jnp.repeat(q_MxQxH, S, axis=0)), keys))
   filled = (jnp.arange(T) < length_M[:, None]).reshape(M * S, 1, -1)
-  score = jnp.where(filled, score, cached.NOTHING)
+  score = jnp.where(filled, score, -1e30)  # Finite, for a stretch that is wholly empty.
   top = rt.alone(score.max(-1, keepdims=True))
   weight = rt.alone(jnp.exp(score - top))
   total = rt.alone(weight.sum(-1, keepdims=True))

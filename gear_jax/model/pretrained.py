@@ -1,6 +1,5 @@
 """A named model: its description, which is cheap to read, and then its weights."""
 
-import dataclasses
 import datetime
 import functools
 import hashlib
@@ -93,7 +92,4 @@ def local_runtime(dtype: str, mesh: Mapping[str, int], attention: str = "auto") 
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     jax.config.update("jax_compilation_cache_dir", str(caches / "gear-jax" / "xla"))
   layout = sharding.Layout(sharding.make_mesh(mesh))
-  rt = runtime.choose(layout, jax.default_backend(), dtype, attention)
-  return dataclasses.replace(
-    rt, hopper=runtime.is_hopper() and dtype == "bfloat16" and layout.mesh.size == 1
-  )
+  return runtime.choose(layout, jax.default_backend(), dtype, attention)

@@ -28,8 +28,7 @@ class Runtime:
     keep: A key of `KEPT`.
     widen: For a CPU without bfloat16 instructions. Weights are rounded and stored as bfloat16 all
       the same, so that the policy is the one that is exported, but multiplied as float32.
-    hopper: Uses the kernels for that kind of GPU, where the shapes fit them.
-    interpret: Runs the Pallas kernels in its interpreter, for tests.
+    interpret: Runs the TPU kernels in Pallas's interpreter, for tests.
   """
 
   layout: Layout
@@ -38,7 +37,6 @@ class Runtime:
   attention: str = "blocked"
   keep: str = "mixers"
   widen: bool = False
-  hopper: bool = False
   interpret: bool = False
 
   @property
@@ -158,10 +156,6 @@ def choose(layout: Layout, platform: str, dtype: str, attention: str = "auto") -
   widen = platform == "cpu" and dtype == "bfloat16" and not cpu_has_bfloat16()
   attention = usable[0] if attention == "auto" else attention
   return Runtime(layout, platform, dtype, attention, widen=widen)
-
-
-def is_hopper() -> bool:
-  return getattr(jax.local_devices()[0], "compute_capability", "") == "9.0"
 
 
 def cpu_has_bfloat16() -> bool:

@@ -10,7 +10,6 @@ from jax.ad_checkpoint import checkpoint_name
 from gear_jax.model import runtime
 from gear_jax.model.architecture import Architecture
 from gear_jax.model.kernels import lone
-from gear_jax.model.kernels.hopper import thin
 from gear_jax.model.sharding import Axes
 
 Params = dict[str, jax.Array]
@@ -60,10 +59,8 @@ class Weights:
     return runtime.scaled(runtime.scaled(x32, rms), scale).astype(x.dtype)
 
   def _matmul(self, name: str, axes: Axes, result: Any, x_BxTxI: jax.Array) -> jax.Array:
-    """In decoding, a kernel that fits reads the layer where it lies in its stack."""
     (B, T, _), rt, stack = x_BxTxI.shape, self.rt, self.params[self.prefix + name]
-    for kernel in () if self.layer is None else (lone, thin):
-      if kernel.fits(rt, B * T, stack):
-        y_TxO = kernel.matmul(rt, rt.operand(x_BxTxI).reshape(B * T, -1), stack, self.layer)
-        return y_TxO.reshape(B, T, -1).astype(result)
+    if self.layer is not None and lone.fits(rt, B * T, stack):
+      y_TxO = lone.matmul(rt, rt.operand(x_BxTxI).reshape(B * T, -1), stack, self.layer)
+      return y_TxO.reshape(B, T, -1).astype(result)
     return runtime.matmul(rt, axes, result, x_BxTxI, self[name])

@@ -16,7 +16,6 @@ import jax.numpy as jnp
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
-from gear_jax.model.kernels.hopper import inverse, recurrence
 from gear_jax.model.runtime import Runtime
 
 CHUNK = 64
@@ -35,7 +34,7 @@ class Tokens(NamedTuple):
 
 
 def step(rt: Runtime, state_kxv: jax.Array, token: Tokens) -> tuple[jax.Array, jax.Array]:
-  """The new state and the output, for any leading axes. One product reads the state for both."""
+  """The new state and the output, for any leading axes. The state is read once for both."""
   q_k, k_k = rt.alone(token.q.astype(jnp.float32)), rt.alone(token.k.astype(jnp.float32))
   fade_1 = rt.alone(jnp.exp(token.g)[..., None])
   if rt.platform == "cpu":
@@ -81,55 +80,44 @@ def _span(
   rt: Runtime, start: jax.Array, state: jax.Array, inputs: tuple[Tokens, jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
   (q_cxk, k_cxk, v_cxv, beta_c, g_c), restarts = inputs
-  dot = functools.partial(_dot, rt)
+
+  def dot(spec: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    a, b = a.astype(rt.activations), b.astype(rt.activations)
+    return jnp.einsum(spec, a, b, precision=rt.precision, preferred_element_type=jnp.float32)
+
   sum_cx1 = jnp.cumsum(g_c, -1)[..., None]
   last_1x1, beta_cx1 = sum_cx1[..., -1:, :], beta_c[..., None]
   # Masked before the exponential, which would overflow above the diagonal.
   causal_cxc = jnp.tri(CHUNK, dtype=bool)
   decay_cxc = jnp.exp(jnp.where(causal_cxc, sum_cx1 - sum_cx1.mT, -jnp.inf))
-  overlap_cxc = beta_cx1 * dot("...ik,...jk->...ij", k_cxk, k_cxk) * decay_cxc
-  inverse_cxc = unit_lower_inverse(rt, overlap_cxc)
+  inverse_cxc = unit_lower_inverse(beta_cx1 * dot("...ik,...jk->...ij", k_cxk, k_cxk) * decay_cxc)
   # What each token writes is `fresh - read @ S`, for the state S at the start of its chunk.
   fresh_cxv = dot("...ij,...jv->...iv", inverse_cxc * beta_cx1.mT, v_cxv)
   read_cxk = dot("...ij,...jk->...ik", inverse_cxc * (beta_cx1 * jnp.exp(sum_cx1)).mT, k_cxk)
   faded_cxk = k_cxk * jnp.exp(last_1x1 - sum_cx1)
+
+  def chunk(state_kxv: jax.Array, inputs: tuple) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    fresh, read, faded, fade, restart_B = inputs
+    state_kxv = jnp.where(restart_B[:, None, None, None], start, state_kxv)
+    write_cxv = fresh - dot("...ck,...kv->...cv", read, state_kxv)
+    after_kxv = state_kxv * fade + dot("...ck,...cv->...kv", faded, write_cxv)
+    return after_kxv, (state_kxv.astype(rt.activations), write_cxv.astype(rt.activations))
+
   read_cxk, faded_cxk = read_cxk.astype(rt.activations), faded_cxk.astype(rt.activations)
   per_chunk = fresh_cxv, read_cxk, faded_cxk, jnp.exp(last_1x1), restarts
-  on_hopper = rt.hopper and recurrence.fits(*state.shape[-2:])
-  state, (before_kxv, write_cxv) = (recurrence.walk if on_hopper else walk)(
-    rt, start, state, per_chunk
-  )
+  state, seen = lax.scan(chunk, state, per_chunk)
+  before_kxv, write_cxv = seen
   out_cxv = jnp.exp(sum_cx1) * dot("...ck,...kv->...cv", q_cxk, before_kxv)
   score_cxc = dot("...ik,...jk->...ij", q_cxk, k_cxk) * decay_cxc
   return state, (out_cxv + dot("...ij,...jv->...iv", score_cxc, write_cxv)).astype(v_cxv.dtype)
 
 
-def walk(rt: Runtime, start_kxv: jax.Array, state_kxv: jax.Array, chunks: tuple) -> tuple:
-  """The last state, and for each chunk the state before it and what its tokens write."""
-
-  def chunk(state_kxv: jax.Array, inputs: tuple) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    fresh, read, faded, fade, restart_B = inputs
-    state_kxv = jnp.where(restart_B[:, None, None, None], start_kxv, state_kxv)
-    write_cxv = fresh - _dot(rt, "...ck,...kv->...cv", read, state_kxv)
-    after_kxv = state_kxv * fade + _dot(rt, "...ck,...cv->...kv", faded, write_cxv)
-    return after_kxv, (state_kxv.astype(rt.activations), write_cxv.astype(rt.activations))
-
-  return lax.scan(chunk, state_kxv, chunks)
-
-
-def _dot(rt: Runtime, spec: str, a: jax.Array, b: jax.Array) -> jax.Array:
-  a, b = a.astype(rt.activations), b.astype(rt.activations)
-  return jnp.einsum(spec, a, b, precision=rt.precision, preferred_element_type=jnp.float32)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def unit_lower_inverse(rt: Runtime, matrix_cxc: jax.Array) -> jax.Array:
+@jax.custom_vjp
+def unit_lower_inverse(matrix_cxc: jax.Array) -> jax.Array:
   """The inverse of I + (the strictly lower part of `matrix`), by doubling exact diagonal blocks.
 
   The shorter product (I - L)(I + L^2)(I + L^4)... fails on repeated tokens, by a factor of 1e8.
   """
-  if rt.hopper:
-    return inverse.unit_lower_inverse(rt, matrix_cxc)
   size = matrix_cxc.shape[-1]
   row, column = jnp.arange(size)[:, None], jnp.arange(size)
 
@@ -137,16 +125,13 @@ def unit_lower_inverse(rt: Runtime, matrix_cxc: jax.Array) -> jax.Array:
     below = (row // (2 * block) == column // (2 * block)) & (row // block > column // block)
     return jnp.where(below, matrix_cxc, 0)
 
-  inverse_cxc = jnp.eye(size) - corners(1)
+  inverse = jnp.eye(size) - corners(1)
   for level in range(1, (size - 1).bit_length()):
-    inverse_cxc -= _exact(_exact(inverse_cxc, corners(2**level)), inverse_cxc)
-  return inverse_cxc
+    inverse -= _exact(_exact(inverse, corners(2**level)), inverse)
+  return inverse
 
 
-def _inverse_backward(rt: Runtime, inverse_cxc: jax.Array, d_cxc: jax.Array) -> tuple[jax.Array]:
-  """In bfloat16, `d` has 8 good bits, so an accelerator's faster float32 products will do."""
-  dot = functools.partial(jnp.matmul, precision=rt.precision or lax.Precision.HIGH)
-  return (-jnp.tril(dot(dot(inverse_cxc.mT, d_cxc), inverse_cxc.mT), -1),)
-
-
-unit_lower_inverse.defvjp(lambda *args: (unit_lower_inverse(*args),) * 2, _inverse_backward)
+unit_lower_inverse.defvjp(
+  lambda matrix: (unit_lower_inverse(matrix),) * 2,
+  lambda inverse, d: (-jnp.tril(_exact(_exact(inverse.mT, d), inverse.mT), -1),),
+)
