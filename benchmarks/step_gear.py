@@ -66,7 +66,7 @@ def main(job: dict) -> dict:
     prefills.append(time.perf_counter() - start)
     return result
 
-  sampler.prefill, loading = timed_prefill, time.time() - job["launched"]
+  sampler.prefill, loading, peaks = timed_prefill, time.time() - job["launched"], []
   for step, kind in itertools.product(range(1, job["steps"] + 1), kinds):
     own, sampler.decode = kinds[kind]
     scores, _ = loop.train_step(own, state, step)
@@ -75,6 +75,7 @@ def main(job: dict) -> dict:
     times |= {"reward": scores["score_seconds"], "update": scores["update_seconds"]}
     steps[kind].append(times | {"step": scores["step_seconds"]})
     prefills.clear()
+    peaks.append(matmul_peak())  # Once would be too low whenever the machine had a slow moment.
 
   shares = operations.shares(lambda: loop.train_step(run, state, 1)) if job["profile"] else {}
   device = jax.devices()[0]
@@ -86,7 +87,7 @@ def main(job: dict) -> dict:
     "device": device.device_kind,
     "keep": run.rt.keep,
     "flops": B * plan.update_flops(run.model.arch, P, G, R),
-    "peak": matmul_peak(),
+    "peak": max(peaks),
   }
 
 
