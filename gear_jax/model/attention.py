@@ -94,9 +94,9 @@ def read(
   B, K, G, n, H = q_BxKxGxnxH.shape
   outs, log_totals = [], []
   for cache, length_M in (prompt, jnp.repeat(shared_B, K)), (own, jnp.full(B * K * G, index + 1)):
-    keys, values = (lax.collapse(x, 1, x.ndim - 2) for x in cache)
+    keys, values = (lax.collapse(take(x, layer), 0, -2) for x in cache)
     q_MxQxH = q_BxKxGxnxH.reshape(len(length_M), -1, H)
-    out_MxSxQxH, log_total_MxSxQ = _stretches(rt, q_MxQxH, keys, values, layer, length_M)
+    out_MxSxQxH, log_total_MxSxQ = _stretches(rt, q_MxQxH, keys, values, length_M)
     outs.append(out_MxSxQxH.swapaxes(0, 1).reshape(-1, B, K, G, n, H))
     log_totals.append(log_total_MxSxQ.swapaxes(0, 1).reshape(-1, B, K, G, n, 1))
   share = jax.nn.softmax(jnp.concatenate(log_totals), axis=0)
@@ -106,15 +106,14 @@ def read(
 def _stretches(
   rt: Runtime,
   q_MxQxH: jax.Array,
-  keys_LxMxTxH: jax.Array,
-  values_LxMxTxH: jax.Array,
-  layer: jax.Array,
+  keys_MxTxH: jax.Array,
+  values_MxTxH: jax.Array,
   length_M: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
   """Outputs [M, S, Q, H] and log-sum-exps [M, S, Q] over S stretches of the keys."""
-  _, M, T, H = keys_LxMxTxH.shape
+  M, T, H = keys_MxTxH.shape
   S = T // math.gcd(T, CPU_STRETCH) if rt.platform == "cpu" else 1
-  keys, values = (take(x, layer).reshape(M * S, -1, H) for x in (keys_LxMxTxH, values_LxMxTxH))
+  keys, values = (x.reshape(M * S, -1, H) for x in (keys_MxTxH, values_MxTxH))
   score = rt.alone(rt.by_transposed(rt.alone(jnp.repeat(q_MxQxH, S, axis=0)), keys))
   filled = (jnp.arange(T) < length_M[:, None]).reshape(M * S, 1, -1)
   score = jnp.where(filled, score, -1e30)  # Finite, for a stretch that is wholly empty.
