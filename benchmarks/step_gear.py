@@ -20,10 +20,14 @@ from gear_jax.training import loop, plan
 from gear_jax.training.run import Run
 
 
+@jax.jit
+def product(x: jax.Array, y: jax.Array) -> jax.Array:
+  return jnp.matmul(x, y, preferred_element_type=jnp.float32)
+
+
 def matmul_peak() -> float:
   """In the faster of bfloat16 and float32."""
   size, times = 2048 if jax.default_backend() == "cpu" else 8192, []
-  product = jax.jit(lambda x, y: jnp.matmul(x, y, preferred_element_type=jnp.float32))
   for dtype in jnp.bfloat16, jnp.float32:
     x = jax.random.normal(jax.random.key(0), (size, size), dtype)
     times += timeit.repeat(lambda x=x: product(x, x).block_until_ready(), number=1, repeat=8)
@@ -36,7 +40,8 @@ def stopping_unevenly(G: int, mean: int) -> Callable:
   length_G = jnp.array([4 * mean, *((rest + g) // (G - 1) for g in range(G - 1))])
 
   def stopping(model, cache, own, state, until, rules, decode=sampler.decode):
-    until = jnp.minimum(until, length_G[length_G > state.index].min())
+    next_stop = length_G[length_G > state.index].min()
+    until = jnp.minimum(until, jnp.maximum(next_stop, sampler.PATIENCE))  # As for real stops.
     own, state = decode(model, cache, own, state, until, rules)
     length_BxG = jnp.minimum(state.length_BxG, length_G[state.place_BxG % G])
     done_BxG = length_BxG == length_G[state.place_BxG % G]
